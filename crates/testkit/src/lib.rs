@@ -1,0 +1,14 @@
+//! Real servers and a plain client, for tests and benchmarks.
+//!
+//! Everything here panics on failure: a fixture that cannot start is a failed test, never a
+//! skipped one. The client shares no code with the gateway, so it can serve as an oracle.
+
+mod client;
+mod process;
+mod server;
+mod value;
+
+pub use client::{Client, encode};
+pub use process::{Process, eventually, free_port, tools_dir};
+pub use server::{Flavor, Server};
+pub use value::Value;
