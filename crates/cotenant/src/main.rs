@@ -1,5 +1,8 @@
 //! The command line: arguments in, rendering out.
 
+#[allow(dead_code)]
+mod output;
+
 use std::io;
 use std::process::ExitCode;
 
