@@ -4,11 +4,14 @@
 //! skipped one. The client shares no code with the gateway, so it can serve as an oracle.
 
 mod client;
+mod deployments;
 mod process;
+pub mod sample_data;
 mod server;
 mod value;
 
 pub use client::{Client, encode};
+pub use deployments::{Cluster, Sentinels};
 pub use process::{Process, eventually, free_port, tools_dir};
 pub use server::{Flavor, Server};
 pub use value::Value;

@@ -59,6 +59,11 @@ impl Server {
         Self { process: launch(flavor, port, dir.path(), &args), flavor, port, args, dir }
     }
 
+    /// A Sentinel, which rewrites its `config` file.
+    pub fn start_sentinel(flavor: Flavor, config: &Path) -> Self {
+        Self::start_with(flavor, &[config.to_str().expect("a UTF-8 path"), "--sentinel"])
+    }
+
     pub fn flavor(&self) -> Flavor {
         self.flavor
     }
@@ -91,8 +96,12 @@ impl Server {
 }
 
 fn launch(flavor: Flavor, port: u16, dir: &Path, args: &[String]) -> Process {
+    // A configuration file must come first.
+    let has_file = args.first().is_some_and(|arg| !arg.starts_with("--"));
+    let (file, args) = args.split_at(has_file.into());
     let mut process = Process::spawn(
         Command::new(flavor.program("redis-server"))
+            .args(file)
             .args(["--bind", "127.0.0.1", "--port", &port.to_string()])
             .args(["--save", "", "--logfile", "server.log"])
             .args(args)
