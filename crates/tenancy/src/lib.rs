@@ -1,5 +1,12 @@
 //! Tenant ids, namespaces, limits and the configuration file.
 
+pub mod config;
 mod id;
+mod namespace;
+mod secret;
+mod units;
 
 pub use id::{InvalidTenantId, TenantId};
+pub use namespace::{DATABASES, Namespace, Naming, Prefix};
+pub use secret::{PasswordHash, Secret};
+pub use units::{ByteSize, TimeSpan, UnitError};

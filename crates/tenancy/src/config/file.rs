@@ -1,0 +1,108 @@
+//! The configuration file as it is written, with the position of each setting.
+
+use std::collections::BTreeMap;
+use std::num::{NonZeroU32, NonZeroU64};
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::kafka::{KafkaSection, KafkaTenantSection};
+use super::values::{Endpoint, Listen, Placement, WhenFull};
+use crate::{ByteSize, Naming, PasswordHash, Secret, TenantId, TimeSpan};
+
+pub(super) type Setting<T> = Option<Spanned<T>>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct File {
+    pub listen: Setting<Listen>,
+    pub workers: Setting<NonZeroU32>,
+    pub state_pool: Setting<String>,
+    pub state_dir: Setting<PathBuf>,
+    pub admin: Setting<AdminSection>,
+    #[serde(default)]
+    pub limits: LimitsSection,
+    #[serde(default)]
+    pub pools: BTreeMap<Spanned<String>, PoolSection>,
+    #[serde(default)]
+    pub tiers: BTreeMap<String, TierSection>,
+    #[serde(default)]
+    pub tenants: BTreeMap<Spanned<TenantId>, TenantSection>,
+    pub kafka: Option<KafkaSection>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct AdminSection {
+    pub listen: Setting<Listen>,
+    pub token: Setting<Secret>,
+    pub token_env: Setting<String>,
+    pub token_file: Setting<PathBuf>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct LimitsSection {
+    pub max_clients: Option<NonZeroU32>,
+    pub max_request: Setting<ByteSize>,
+    pub client_buffer: Setting<ByteSize>,
+    pub subscriber_buffer: Setting<ByteSize>,
+    pub tenant_buffer: Setting<ByteSize>,
+    pub total_buffer: Setting<ByteSize>,
+    pub tenant_links: Option<NonZeroU32>,
+    pub login_timeout: Setting<TimeSpan>,
+    pub stall_timeout: Setting<TimeSpan>,
+    pub backend_timeout: Setting<TimeSpan>,
+    pub drain_timeout: Setting<TimeSpan>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct PoolSection {
+    pub url: Setting<Secret>,
+    pub url_env: Setting<String>,
+    pub url_file: Setting<PathBuf>,
+    pub sentinels: Setting<Vec<Endpoint>>,
+    pub master: Setting<String>,
+    pub cluster: Setting<Vec<Endpoint>>,
+    pub exclusive: Setting<bool>,
+    pub username: Option<String>,
+    pub password: Setting<Secret>,
+    pub password_env: Setting<String>,
+    pub password_file: Setting<PathBuf>,
+}
+
+/// Declares a section that has the settings which a tenant can take from its tier.
+/// Serde's `flatten` would lose both the positions and the check for unknown settings.
+macro_rules! with_tier_settings {
+    ($name:ident { $($own:tt)* }) => {
+        #[derive(Default, Deserialize)]
+        #[serde(deny_unknown_fields)]
+        pub(super) struct $name {
+            $($own)*
+            pub max_memory: Setting<ByteSize>,
+            pub max_ops: Setting<NonZeroU64>,
+            pub when_full: Setting<WhenFull>,
+            pub weight: Setting<NonZeroU32>,
+            pub placement: Setting<Placement>,
+            pub naming: Setting<Naming>,
+            #[serde(default)]
+            pub kafka: KafkaTenantSection,
+        }
+    };
+}
+
+with_tier_settings!(TierSection {
+    pub pools: Setting<Vec<Spanned<String>>>,
+});
+
+with_tier_settings!(TenantSection {
+    pub password: Setting<Secret>,
+    pub password_env: Setting<String>,
+    pub password_file: Setting<PathBuf>,
+    pub password_hash: Setting<PasswordHash>,
+    pub pool: Setting<String>,
+    pub tier: Setting<String>,
+    pub listen: Setting<Listen>,
+});

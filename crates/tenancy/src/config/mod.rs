@@ -1,0 +1,128 @@
+//! The configuration: checked, with secrets read and tier defaults applied.
+
+mod diagnostic;
+mod file;
+pub mod kafka;
+mod pending;
+mod resolve;
+mod secrets;
+mod values;
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+pub use diagnostic::{Diagnostic, Source, parse_toml};
+use kafka::{KafkaSection, KafkaTenantSection};
+pub use secrets::SecretSetting;
+pub use values::{Endpoint, Placement, WhenFull};
+
+use crate::{ByteSize, Naming, PasswordHash, Secret, TenantId};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// `None` in a file for Kafka alone.
+    pub listen: Option<SocketAddr>,
+    pub workers: Option<usize>,
+    pub admin: Option<Admin>,
+    pub limits: Limits,
+    pub pools: BTreeMap<String, Pool>,
+    pub tiers: BTreeMap<String, Tier>,
+    pub tenants: BTreeMap<TenantId, Tenant>,
+    pub kafka: Option<KafkaSection>,
+    /// Settings that are accepted but do not do all that they say.
+    pub warnings: Vec<Diagnostic>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, Diagnostic> {
+        Self::parse(path, &diagnostic::read(path)?)
+    }
+
+    /// `path` names the file in diagnostics, and relative paths start beside it.
+    pub fn parse(path: &Path, text: &str) -> Result<Self, Diagnostic> {
+        let source = Source::new(path, text);
+        resolve::config(&source, source.parse()?)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Admin {
+    pub listen: SocketAddr,
+    pub token: Secret,
+}
+
+/// Bounds on what clients can make one gateway hold or wait for.
+#[derive(Clone, Debug)]
+pub struct Limits {
+    pub max_clients: usize,
+    pub max_request: ByteSize,
+    pub client_buffer: ByteSize,
+    pub subscriber_buffer: ByteSize,
+    pub tenant_buffer: ByteSize,
+    pub total_buffer: ByteSize,
+    /// Backend connections that one tenant's blocked and watching clients may hold.
+    pub tenant_links: usize,
+    pub login_timeout: Duration,
+    pub stall_timeout: Duration,
+    pub backend_timeout: Duration,
+    pub drain_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_clients: 65_000,
+            max_request: ByteSize::mb(64),
+            client_buffer: ByteSize::mb(192),
+            subscriber_buffer: ByteSize::mb(32),
+            tenant_buffer: ByteSize::mb(256),
+            total_buffer: ByteSize::mb(320),
+            tenant_links: 2000,
+            login_timeout: Duration::from_secs(30),
+            stall_timeout: Duration::from_secs(60),
+            backend_timeout: Duration::from_secs(10),
+            drain_timeout: Duration::from_secs(20),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Pool {
+    pub topology: Topology,
+    pub tls: bool,
+    pub exclusive: bool,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Topology {
+    Standalone(Endpoint),
+    Sentinel { sentinels: Vec<Endpoint>, master: String },
+    Cluster(Vec<Endpoint>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Tier {
+    pub pools: Vec<String>,
+    pub kafka: KafkaTenantSection,
+}
+
+#[derive(Clone, Debug)]
+pub struct Tenant {
+    /// `None` for a tenant that is reached only through its own loopback port, or only uses Kafka.
+    pub password: Option<PasswordHash>,
+    /// `None` in a file without pools.
+    pub pool: Option<String>,
+    pub tier: Option<String>,
+    pub listen: Option<SocketAddr>,
+    pub max_memory: Option<ByteSize>,
+    pub max_ops: Option<u64>,
+    pub when_full: WhenFull,
+    pub weight: u32,
+    pub placement: Placement,
+    pub naming: Naming,
+    pub kafka: KafkaTenantSection,
+}

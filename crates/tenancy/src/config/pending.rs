@@ -1,0 +1,46 @@
+//! Warnings for settings that this version reads but does not act on.
+
+use std::ops::Range;
+
+use toml::Spanned;
+
+use super::file::File;
+use super::{Diagnostic, Pool, Source, Topology};
+
+impl Pool {
+    /// Why this version cannot serve the pool's tenants, if it cannot.
+    pub fn unsupported(&self) -> Option<&'static str> {
+        match self.topology {
+            Topology::Sentinel { .. } => Some("Sentinel pools are not supported yet"),
+            Topology::Cluster(_) => Some("cluster pools are not supported yet"),
+            _ if self.exclusive => Some("exclusive pools are not supported yet"),
+            _ if self.tls => Some("TLS to a pool is not supported yet"),
+            Topology::Standalone(_) => None,
+        }
+    }
+}
+
+/// One warning per kind of setting, at its first use.
+pub(super) fn warnings(source: &Source, file: &File) -> Vec<Diagnostic> {
+    let mut warnings = Vec::new();
+    let mut warn = |name: &str, first: Option<Range<usize>>| {
+        warnings.extend(first.map(|span| source.at(span, format!("`{name}` is not enforced yet"))));
+    };
+    warn("state_pool", file.state_pool.as_ref().map(Spanned::span));
+    warn("state_dir", file.state_dir.as_ref().map(Spanned::span));
+    macro_rules! of_tiers_and_tenants {
+        ($($setting:ident),+) => {$(
+            let tiers = file.tiers.values().flat_map(|tier| &tier.$setting);
+            let tenants = file.tenants.values().flat_map(|tenant| &tenant.$setting);
+            let spans = tiers.chain(tenants).map(Spanned::span);
+            warn(stringify!($setting), spans.min_by_key(|span| span.start));
+        )+};
+    }
+    of_tiers_and_tenants!(max_memory, max_ops, when_full, weight, placement);
+
+    let pool_lists = file.tiers.values().flat_map(|tier| &tier.pools);
+    warnings.extend(pool_lists.filter(|pools| pools.get_ref().len() > 1).map(|pools| {
+        source.at(pools.span(), "tenants are not spread over a tier's pools yet: all use the first")
+    }));
+    warnings
+}
