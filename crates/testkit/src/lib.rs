@@ -5,6 +5,7 @@
 
 mod client;
 mod deployments;
+mod golden;
 mod process;
 pub mod sample_data;
 mod server;
@@ -12,6 +13,7 @@ mod value;
 
 pub use client::{Client, encode};
 pub use deployments::{Cluster, Sentinels};
+pub use golden::assert_generated;
 pub use process::{Process, eventually, free_port, tools_dir};
 pub use server::{Flavor, Server};
 pub use value::Value;

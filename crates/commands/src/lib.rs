@@ -1,0 +1,25 @@
+//! The command table: where names are in requests and replies.
+//!
+//! ```text
+//! reported.tsv (what real servers say) ─┐
+//!                                       ├─> Table ─> rewriting, routing, the compatibility page
+//! overlay.rs (what they cannot say) ────┘
+//! ```
+//!
+//! A command that the table does not know is refused.
+
+mod command;
+pub mod glob;
+mod keys;
+mod overlay;
+mod reported;
+mod rewrite;
+mod strip;
+mod table;
+
+pub use command::{Action, Command, Flags, Local, Names, Refusal, Script, Subscription};
+pub use keys::Keys;
+pub use reported::{Reported, known_commands};
+pub use rewrite::{ForeignName, rewrite};
+pub use strip::strip_names;
+pub use table::{Table, Unresolved};
