@@ -10,6 +10,7 @@ mod request;
 
 pub use encode::{Encode, Protocol, command};
 pub use frame::{Frame, Frames};
+pub use inline::split as split_words;
 pub use reply::{MalformedReply, ReplyScanner, Scanned};
 pub use request::{ProtocolError, Request, RequestBuf, RequestLimits, RequestParser};
 

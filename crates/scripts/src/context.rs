@@ -1,0 +1,42 @@
+//! What a wrapped script is told about its tenant, as its last argument.
+//!
+//! Stored libraries read this, so it is a stored format. Its fields are separated by spaces:
+//! `1 <budget in ms> <outside key> <visible> <stored> <channels> <restores> <each database>...`
+
+use std::time::Duration;
+
+use cotenant_tenancy::{Namespace, Prefix};
+
+pub struct Context<'a> {
+    pub namespace: &'a Namespace,
+    /// Of the selected database.
+    pub prefix: &'a Prefix,
+    /// The physical number of each logical database.
+    pub databases: &'a [u8],
+    pub budget: Duration,
+    /// Refuse to run unless the backend user is barred from other tenants' keys.
+    pub confined: bool,
+    /// The server checks the payloads of RESTORE deeply.
+    pub restores: bool,
+}
+
+impl Context<'_> {
+    pub fn encode(&self) -> Vec<u8> {
+        // As close to the tenant's own names as a key can be without being one.
+        let [mut outside, _] = self.namespace.roots();
+        outside.pop();
+        outside.push(b'?');
+        let budget = self.budget.as_millis().to_string();
+        let fields: [&[u8]; 7] = [
+            b"1",
+            budget.as_bytes(),
+            if self.confined { &outside } else { &[] },
+            self.prefix.visible(),
+            self.prefix.stored(),
+            self.namespace.channels().stored(),
+            if self.restores { b"restores" } else { b"" },
+        ];
+        let databases = self.databases.iter().map(|at| self.namespace.database(*at).stored());
+        fields.into_iter().chain(databases).collect::<Vec<_>>().join(&b' ')
+    }
+}
