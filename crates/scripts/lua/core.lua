@@ -49,10 +49,15 @@ local function caller(method)
     if cotenant_ticks < 0 then cotenant_check() end
     local name, key, second = ...
     if prefix and type(key) == 'string' then
-      if IS_ONE_KEY(name) or IS_ANY_KEYS(name) and select('#', ...) == 2 then
+      local all_keys = IS_ANY_KEYS(name)
+      if all_keys and select('#', ...) == 2 or IS_ONE_KEY(name) then
         return redis[method](name, prefix .. key, select(3, ...))
       elseif IS_TWO_KEYS(name) and type(second) == 'string' then
         return redis[method](name, prefix .. key, prefix .. second, select(4, ...))
+      elseif all_keys then
+        local request, at = { ... }, 2
+        while type(request[at]) == 'string' do request[at], at = prefix .. request[at], at + 1 end
+        if at > select('#', ...) then return redis[method](unpack(request)) end
       end
     end
     return call_any(method == 'call', ...)
