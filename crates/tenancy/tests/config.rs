@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cotenant_tenancy::config::{Config, Diagnostic, Topology, WhenFull};
+use cotenant_tenancy::config::{Config, Diagnostic, ScriptUser, Topology, WhenFull};
 use cotenant_tenancy::{ByteSize, Naming, PasswordHash};
 
 const MINIMAL: &str = "listen = \"127.0.0.1:6380\"
@@ -139,4 +139,20 @@ fn raising_the_request_limit_makes_room_for_it() {
     let limits = parse(&format!("{MINIMAL}[limits]\nmax_request = \"512mb\"")).unwrap().limits;
     assert!(limits.client_buffer > ByteSize::mb(1024));
     assert!(limits.total_buffer.0 > limits.client_buffer.0);
+}
+
+#[test]
+fn script_settings_are_inherited_and_checked() {
+    let with = |settings: &str| {
+        let tier = "[tiers.free]\nscript_budget = \"50ms\"\ntrusted = true\n";
+        let parsed = Config::parse(Path::new("c.toml"), &format!("{MINIMAL}{settings}\n{tier}"));
+        parsed.map(|config| config.tenants["acme"].scripts.clone())
+    };
+    let (default, free) = (with("").unwrap(), with("tier = \"free\"\nscripts = false").unwrap());
+    assert_eq!((default.enabled, default.budget.as_millis(), default.cooldown), (true, 4500, 20));
+    assert_eq!((free.enabled, free.budget.as_millis()), (false, 50));
+    assert_eq!((default.user, free.user), (ScriptUser::Provisioned, ScriptUser::Trusted));
+    for wrong in ["script_budget = \"0s\"", "backend_user = \"u\"", "backend_password = \"p\""] {
+        assert!(with(wrong).is_err(), "{wrong}");
+    }
 }

@@ -87,6 +87,10 @@ macro_rules! with_tier_settings {
             pub weight: Setting<NonZeroU32>,
             pub placement: Setting<Placement>,
             pub naming: Setting<Naming>,
+            pub scripts: Setting<bool>,
+            pub script_budget: Setting<TimeSpan>,
+            pub script_cooldown: Setting<u16>,
+            pub trusted: Setting<bool>,
             #[serde(default)]
             pub kafka: KafkaTenantSection,
         }
@@ -102,6 +106,10 @@ with_tier_settings!(TenantSection {
     pub password_env: Setting<String>,
     pub password_file: Setting<PathBuf>,
     pub password_hash: Setting<PasswordHash>,
+    pub backend_user: Setting<String>,
+    pub backend_password: Setting<Secret>,
+    pub backend_password_env: Setting<String>,
+    pub backend_password_file: Setting<PathBuf>,
     pub pool: Setting<String>,
     pub tier: Setting<String>,
     pub listen: Setting<Listen>,

@@ -5,6 +5,7 @@ mod file;
 pub mod kafka;
 mod pending;
 mod resolve;
+mod scripts;
 mod secrets;
 mod values;
 
@@ -15,6 +16,7 @@ use std::time::Duration;
 
 pub use diagnostic::{Diagnostic, Source, parse_toml};
 use kafka::{KafkaSection, KafkaTenantSection};
+pub use scripts::{ScriptUser, Scripts};
 pub use secrets::SecretSetting;
 pub use values::{Endpoint, Placement, WhenFull};
 
@@ -124,5 +126,6 @@ pub struct Tenant {
     pub weight: u32,
     pub placement: Placement,
     pub naming: Naming,
+    pub scripts: Scripts,
     pub kafka: KafkaTenantSection,
 }

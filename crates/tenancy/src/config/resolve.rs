@@ -253,6 +253,7 @@ fn tenant(
         weight: inherited!(weight).map_or(1, u32::from),
         placement: inherited!(placement).unwrap_or_default(),
         naming: inherited!(naming).unwrap_or_default(),
+        scripts: super::scripts::resolve(source, own, tier)?,
         kafka: own.kafka.clone().or(&tier.kafka),
     })
 }
