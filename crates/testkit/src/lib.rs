@@ -3,6 +3,7 @@
 //! Everything here panics on failure: a fixture that cannot start is a failed test, never a
 //! skipped one. The client shares no code with the gateway, so it can serve as an oracle.
 
+mod broker;
 mod client;
 mod deployments;
 mod golden;
@@ -11,6 +12,7 @@ pub mod sample_data;
 mod server;
 mod value;
 
+pub use broker::Broker;
 pub use client::{Client, encode};
 pub use deployments::{Cluster, Sentinels};
 pub use golden::assert_generated;
