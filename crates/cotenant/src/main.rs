@@ -1,5 +1,7 @@
 //! The command line: arguments in, rendering out.
 
+#[cfg(feature = "kafka")]
+mod kafka;
 #[allow(dead_code)]
 mod output;
 
@@ -17,10 +19,18 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Many tenants on a shared Kafka topic
+    #[cfg(feature = "kafka")]
+    #[command(subcommand)]
+    Kafka(Box<kafka::Command>),
+}
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
-    match command {}
+    match command {
+        #[cfg(feature = "kafka")]
+        Command::Kafka(command) => kafka::run(*command),
+    }
 }
 
 fn main() -> ExitCode {

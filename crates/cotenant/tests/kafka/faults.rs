@@ -1,0 +1,95 @@
+//! Every kind of pipeline, twice, through kill -9, rebalances, a freeze and a broker restart.
+
+use std::time::Duration;
+
+use cotenant_kafka::client::Position;
+use cotenant_testkit::Broker;
+
+use crate::batch::{envelopes, received};
+use crate::support::*;
+
+#[test]
+fn nothing_is_lost_key_order_holds_and_exactly_once_repeats_nothing() {
+    let mut broker = Broker::start();
+    let kafka = Kafka::new(&broker);
+    let mut load = Load::new(&kafka, "in", 4, "");
+    let tenants = [names("healthy", 6), names("stuck", 1)].concat();
+    let destinations = |tenant: &String| {
+        ["least", "once"].map(|to| kafka.create(&format!("{to}.{tenant}"), 2, ""))
+    };
+    tenants[..6].iter().for_each(|tenant| _ = destinations(tenant));
+    kafka.create("batches", 3, "");
+    let endpoint = Endpoint::start(|call| match call.tenant.as_str() {
+        "stuck0" => Answer::Refuse,
+        _ => Answer::TakeAfter(Duration::from_millis(20)),
+    });
+    let commands = [
+        "route --group least --to least.{tenant}".into(),
+        "route --group once --to once.{tenant} --exactly-once".into(),
+        "batch --group batches --to batches --order key --max-age 50ms --exactly-once".into(),
+        format!("dispatch --group calls --url {}", endpoint.url),
+    ]
+    .map(|command| {
+        let options = "--from in --tenant header:tenant --buffer 256kb -X session.timeout.ms=3000";
+        kafka.cotenant(&command).args(options).args("-X default.api.timeout.ms=200000")
+    });
+    let start_all = || commands.each_ref().map(Cotenant::start);
+    let progress = || {
+        let written = ["least.healthy0", "once.healthy0", "batches"]
+            .map(|topic| kafka.offsets(topic, Position::End).iter().sum());
+        [written[0], written[1], written[2], endpoint.received().count("healthy0") as i64]
+    };
+    // Keeps records coming until every pipeline has moved, so that each fault strikes mid-stream.
+    let mut flow = || {
+        let before = progress();
+        until("every pipeline moves", || {
+            load.send(&kafka, &tenants, 70);
+            progress().iter().zip(before).all(|(now, before)| *now > before)
+        });
+        load.send(&kafka, &tenants, 3500);
+    };
+
+    let mut first = start_all();
+    flow();
+    let mut second = start_all();
+    second.iter_mut().for_each(|one| one.until_logged("reading in"));
+    flow();
+    for _ in 0..2 {
+        first.iter_mut().for_each(|one| one.process.kill());
+        first = start_all();
+        first.iter_mut().for_each(|one| one.until_logged("reading in"));
+        flow();
+        std::mem::swap(&mut first, &mut second);
+    }
+
+    let whole = |one: &Running| one.log().matches("partitions [0, 1, 2, 3]").count();
+    let before = second.each_ref().map(whole);
+    first.iter().for_each(|one| one.process.freeze());
+    until("the others take over", || {
+        second.iter().zip(before).all(|(one, before)| whole(one) > before)
+    });
+    flow();
+    first.iter().for_each(|one| one.process.thaw());
+    flow();
+
+    broker.kill();
+    broker.resume();
+    flow();
+    first.into_iter().for_each(Running::stop);
+    flow();
+    assert!(second.iter_mut().all(|one| !one.process.has_exited()));
+    drop(second);
+
+    destinations(&tenants[6]);
+    endpoint.take_everything();
+    let mut last = commands.map(|command| command.args("--until-idle").start());
+    assert!(last.iter_mut().all(|one| one.wait().success()));
+
+    assert!(Received::routed(&kafka, "least", &load).has_all(&load, ""));
+    assert!(endpoint.received().has_all(&load, ""));
+    for exact in [Received::routed(&kafka, "once", &load), received(&envelopes(&kafka, "batches"))]
+    {
+        assert!(exact.has_all(&load, ""));
+        assert_eq!(exact.repeats, 0);
+    }
+}
