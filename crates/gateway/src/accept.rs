@@ -1,0 +1,163 @@
+//! The listening ports. One thread accepts, and gives each connection to the least busy worker.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use cotenant_tenancy::TenantId;
+use cotenant_tenancy::config::Config;
+use mio::net::{TcpListener, TcpStream};
+use mio::{Events, Interest, Poll, Registry, Token, Waker};
+use parking_lot::Mutex;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket2::{Domain, Socket, Type};
+
+use crate::Error;
+use crate::client::Reason;
+use crate::shared::Shared;
+
+const STOP: Token = Token(0);
+
+struct Port {
+    listener: TcpListener,
+    /// As configured, which may be with port 0.
+    address: SocketAddr,
+    /// The tenant whose own port this is.
+    tenant: Option<TenantId>,
+}
+
+type Ports = Arc<Mutex<HashMap<Token, Port>>>;
+
+pub struct Acceptor {
+    ports: Ports,
+    registry: Registry,
+    stop: Waker,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Acceptor {
+    pub fn start(shared: Arc<Shared>, config: &Config) -> Result<Self, Error> {
+        let room = room_for_clients();
+        let poll = Poll::new()?;
+        let (registry, stop) = (poll.registry().try_clone()?, Waker::new(poll.registry(), STOP)?);
+        let mut acceptor = Self { ports: Ports::default(), registry, stop, thread: None };
+        acceptor.listen(config, || {})?;
+        let ports = acceptor.ports.clone();
+        let thread = thread::Builder::new().name("acceptor".into());
+        acceptor.thread = Some(thread.spawn(move || run(poll, &ports, &shared, room))?);
+        Ok(acceptor)
+    }
+
+    pub fn main_address(&self) -> Option<SocketAddr> {
+        self.ports.lock().values().find(|port| port.tenant.is_none())?.listener.local_addr().ok()
+    }
+
+    /// Opens and closes ports to match the configuration. If all can be opened, `commit` is
+    /// called before any is used; if not, nothing changes.
+    pub fn listen(&self, config: &Config, commit: impl FnOnce()) -> Result<(), Error> {
+        let own = config.tenants.iter().filter_map(|(id, t)| Some((t.listen?, Some(id.clone()))));
+        let mut wanted: HashMap<_, _> = own.chain(config.listen.map(|main| (main, None))).collect();
+        let mut ports = self.ports.lock();
+        let mut unopened = wanted.clone();
+        ports.values().for_each(|port| drop(unopened.remove(&port.address)));
+
+        let first_token = ports.keys().map(|token| token.0).max().unwrap_or(STOP.0) + 1;
+        let mut opened = Vec::new();
+        for ((address, tenant), token) in unopened.into_iter().zip((first_token..).map(Token)) {
+            let mut listener = bind(address).map_err(|error| Error::Listen(address, error))?;
+            self.registry.register(&mut listener, token, Interest::READABLE)?;
+            opened.push((token, Port { listener, address, tenant }));
+        }
+        commit();
+        ports.retain(|_, port| wanted.remove(&port.address).map(|id| port.tenant = id).is_some());
+        ports.extend(opened);
+        Ok(())
+    }
+}
+
+impl Drop for Acceptor {
+    fn drop(&mut self) {
+        if let (Ok(()), Some(thread)) = (self.stop.wake(), self.thread.take()) {
+            let _ = thread.join();
+        }
+    }
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    // The kernel lowers this to net.core.somaxconn.
+    socket.listen(65_535)?;
+    Ok(TcpListener::from_std(socket.into()))
+}
+
+/// Raises the limit on open files, and keeps a fifth of it for backend links.
+fn room_for_clients() -> usize {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize / 5 * 4)
+}
+
+fn run(mut poll: Poll, ports: &Ports, shared: &Shared, room: usize) {
+    let mut events = Events::with_capacity(256);
+    // Ports with connections left waiting, for which no further event will come.
+    let (mut ready, mut timeout) = (Vec::new(), None);
+    loop {
+        if poll.poll(&mut events, timeout).is_err() {
+            continue;
+        }
+        ready.extend(events.iter().map(|event| event.token()));
+        ready.sort();
+        ready.dedup();
+        let stopping = ready.contains(&STOP);
+        let most = room.min(shared.directory().limits.max_clients);
+        let (ports, mut pause) = (ports.lock(), Duration::ZERO);
+        ready.retain(|token| {
+            let Some(port) = ports.get(token) else { return false };
+            accept_some(port, shared, most).unwrap_or_else(|error| {
+                tracing::warn!(%error, address = %port.address, "cannot accept a connection");
+                pause = Duration::from_millis(250);
+                true
+            })
+        });
+        if stopping {
+            return;
+        }
+        timeout = (!ready.is_empty()).then_some(pause);
+    }
+}
+
+/// Whether more may be waiting.
+fn accept_some(port: &Port, shared: &Shared, most: usize) -> io::Result<bool> {
+    for _ in 0..128 {
+        match port.listener.accept() {
+            Ok((stream, peer)) => hand_over(stream, peer, port, shared, most),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(true)
+}
+
+fn hand_over(mut stream: TcpStream, peer: SocketAddr, port: &Port, shared: &Shared, most: usize) {
+    let loads = shared.workers.iter().map(|worker| (worker.clients.load(Relaxed), worker));
+    let total: usize = loads.clone().map(|(clients, _)| clients).sum();
+    match loads.min_by_key(|(clients, _)| *clients) {
+        Some((_, worker)) if total < most => {
+            worker.clients.fetch_add(1, Relaxed);
+            let tenant = port.tenant.clone();
+            worker.post(move |worker| worker.adopt(stream, peer, tenant));
+        }
+        _ => {
+            shared.count_disconnect(Reason::TooManyClients);
+            let _ = stream.write(b"-ERR max number of clients reached\r\n");
+        }
+    }
+}

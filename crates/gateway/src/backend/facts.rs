@@ -1,0 +1,105 @@
+//! What the gateway must know of a server before any tenant's request goes to it.
+
+use std::sync::Arc;
+
+use cotenant_commands::{Reported, Table};
+use cotenant_resp::{Frame, Frames};
+
+use super::{Commands, Failure, LinkId, Pool, call};
+use crate::tenant::DatabaseMap;
+use crate::worker::task::with;
+
+/// A hash beside the tenants' data: tenant id to `DatabaseMap`, for those that have used SWAPDB.
+pub const DATABASE_MAPS: &str = "cotenant:databases";
+
+pub struct Facts {
+    /// `redis` or `valkey`.
+    pub server: String,
+    pub version: String,
+    /// Changes when the server restarts.
+    pub run_id: String,
+    pub modules: Vec<(String, i64)>,
+    pub table: Arc<Table>,
+    /// A larger request would make the server close the link that tenants share.
+    pub max_request: usize,
+    /// Whether it checks RESTORE payloads deeply. If not, a crafted one can crash it.
+    pub checks_payloads: bool,
+}
+
+impl Facts {
+    /// The inner error says why the server cannot back a shared pool.
+    pub async fn learn(
+        link: LinkId,
+        pool: &Arc<Pool>,
+    ) -> Result<Result<Arc<Self>, String>, Failure> {
+        let limits = ["proto-max-bulk-len", "client-query-buffer-limit", "sanitize-dump-payload"];
+        let questions = Commands::one(&["HELLO", "2"])
+            .and(&["INFO", "server"])
+            .and(&[&["CONFIG", "GET"][..], &limits].concat())
+            .and(&["HGETALL", DATABASE_MAPS]);
+        let replies = call(link, questions).await?;
+        let [hello, info, settings, maps] = Frames::new(&replies).collect::<Vec<_>>()[..] else {
+            return Err(Failure::MayHaveRun);
+        };
+        let text = |name| hello.field(name).and_then(Frame::text).unwrap_or_default();
+        if let Some(problem) = unfit(text("version"), text("mode"), maps) {
+            return Ok(Err(problem));
+        }
+        adopt_database_maps(pool, maps).await;
+
+        let mut lines = info.text().unwrap_or_default().lines();
+        let run_id = lines.find_map(|line| line.strip_prefix("run_id:")).unwrap_or_default();
+        let table = match pool.facts().filter(|facts| !run_id.is_empty() && facts.run_id == run_id)
+        {
+            Some(facts) => facts.table.clone(),
+            None => Arc::new(table(&call(link, Commands::one(&["COMMAND"])).await?)),
+        };
+        let setting = |name| settings.field(name).and_then(Frame::text);
+        let size = |name| setting(name).and_then(|size| size.parse().ok()).unwrap_or(512 << 20);
+        let checks_payloads = matches!(setting(limits[2]), Some("yes" | "clients")) || {
+            let enable = Commands::one(&["CONFIG", "SET", limits[2], "clients"]);
+            call(link, enable).await? == b"+OK\r\n"
+        };
+        let modules =
+            hello.field("modules").into_iter().flat_map(Frame::items).filter_map(|module| {
+                Some((module.field("name")?.text()?.to_owned(), module.field("ver")?.int()?))
+            });
+        Ok(Ok(Arc::new(Self {
+            server: text("server").into(),
+            version: text("version").into(),
+            run_id: run_id.into(),
+            modules: modules.collect(),
+            table,
+            max_request: usize::min(size(limits[0]), size(limits[1])),
+            checks_payloads,
+        })))
+    }
+}
+
+fn unfit(version: &str, mode: &str, first_read: Frame) -> Option<String> {
+    let major: u32 = version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
+    if major < 7 {
+        Some(format!("a shared pool needs Redis 7.0 or Valkey 7.2 or later, and this is {version}"))
+    } else if mode != "standalone" {
+        Some(format!("`url` is for a standalone server, and this one is in {mode} mode"))
+    } else {
+        first_read.error().map(|error| format!("the server says {}", error.escape_ascii()))
+    }
+}
+
+/// A server that withholds COMMAND is taken to have every command; it refuses those it lacks.
+fn table(reply: &[u8]) -> Table {
+    let reported = Frames::new(reply).flat_map(Reported::from_reply).collect::<Vec<_>>();
+    if reported.is_empty() { Table::known() } else { Table::new(&reported) }
+}
+
+async fn adopt_database_maps(pool: &Arc<Pool>, maps: Frame<'_>) {
+    let directory = with(|worker| worker.directory.clone()).await;
+    for (id, map) in maps.pairs() {
+        let tenant = id.text().and_then(|id| directory.tenants.get(id));
+        let map = map.text().and_then(DatabaseMap::from_hex);
+        if let (Some(tenant), Some(map)) = (tenant.filter(|t| t.pool == pool.name), map) {
+            tenant.set_databases(map);
+        }
+    }
+}

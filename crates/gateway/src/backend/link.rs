@@ -1,0 +1,304 @@
+//! One pipelined connection to a server: opening it, sending on it, and losing it.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::time::Instant;
+
+use cotenant_resp::{Encode, Frames, Protocol, ReplyScanner};
+use mio::Interest;
+use mio::event::Event;
+use mio::net::TcpStream;
+
+use super::NodeId;
+use crate::buffer::Buffer;
+use crate::client::{ClientId, Ticket};
+use crate::worker::task::defer;
+use crate::worker::{Worker, link_token};
+
+slotmap::new_key_type! { pub struct LinkId; }
+
+/// Unsent bytes above which a link takes no more requests.
+const CONGESTED_BYTES: usize = 8 << 20;
+
+pub struct Link {
+    pub(super) stream: TcpStream,
+    pub node: NodeId,
+    pub protocol: Protocol,
+    pub role: Role,
+    /// The server's id for this connection, once it has answered HELLO.
+    pub server_id: Option<i64>,
+    /// Cleared when something aimed at this link, such as CLIENT UNBLOCK, may still be on its way.
+    pub is_reusable: bool,
+
+    pub out: Buffer,
+    /// Until HELLO is answered, only its own bytes are sent: how many of them are left.
+    greeting_left: Option<usize>,
+    pub pending: VecDeque<Pending>,
+    pub(super) scanner: ReplyScanner,
+    /// The start of a length line that the last read cut short.
+    pub(super) carried: Vec<u8>,
+    /// The replies so far to the first pending entry, if its handler needs them whole.
+    pub(super) collected: Vec<u8>,
+    /// When it last received anything, or began to wait.
+    pub(super) heard_at: Instant,
+    pub(super) is_connected: bool,
+    pub(super) is_readable: bool,
+    pub(super) hung_up: bool,
+    is_unflushed: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Shared,
+    /// Held by a client that blocks or watches.
+    Own(ClientId),
+    /// Waiting to be someone's own.
+    Spare,
+    /// Used by one task, which retires it.
+    Errand,
+    /// Closed as soon as its replies are in.
+    Retired,
+}
+
+/// A run of consecutive replies that one handler takes.
+pub struct Pending {
+    pub replies: u32,
+    pub handler: Handler,
+    /// `None` for the gateway's own requests.
+    pub client: Option<(ClientId, Ticket)>,
+    /// What it added to its client's flight.
+    pub weight: usize,
+    pub request_bytes: usize,
+}
+
+pub type Shaper = Box<dyn FnOnce(&[u8], &mut Vec<u8>)>;
+pub type Callback = Box<dyn FnOnce(&mut Worker, Result<&[u8], Failure>)>;
+
+pub enum Handler {
+    /// Copies the replies to the client as they arrive.
+    Forward,
+    /// Turns the whole replies into the client's one.
+    Shape(Shaper),
+    Discard,
+    /// Anything but these bytes means that replies may be out of step, and fails the link.
+    Expect(Vec<u8>),
+    /// Runs before the client's ticket, if there is one, is finished.
+    Then(Callback),
+}
+
+impl Pending {
+    pub fn internal(replies: u32, handler: Handler) -> Self {
+        Self { replies, handler, client: None, weight: 0, request_bytes: 0 }
+    }
+}
+
+/// Why a request has no reply. Tenants see these, so they name no address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("ERR backend unavailable: the command was not sent")]
+    NotSent,
+    #[error("ERR backend connection lost: the command may have run")]
+    MayHaveRun,
+    #[error("ERR the reply is larger than the gateway's client_buffer")]
+    TooLarge,
+}
+
+/// Commands that have one reply each.
+#[derive(Default)]
+pub struct Commands {
+    pub bytes: Vec<u8>,
+    pub count: u32,
+}
+
+impl Commands {
+    pub fn one<T: AsRef<[u8]>>(args: &[T]) -> Self {
+        Self::default().and(args)
+    }
+
+    pub fn and<T: AsRef<[u8]>>(mut self, args: &[T]) -> Self {
+        self.add(args);
+        self
+    }
+
+    pub fn add<T: AsRef<[u8]>>(&mut self, args: &[T]) {
+        self.bytes.bulks(args);
+        self.count += 1;
+    }
+}
+
+/// Sends commands from a task, and returns their replies.
+pub async fn call(link: LinkId, commands: Commands) -> Result<Vec<u8>, Failure> {
+    defer(move |worker, resolver| {
+        worker.send_then(link, commands, |worker, replies| {
+            resolver.resolve(worker, replies.map(<[u8]>::to_vec));
+        });
+    })
+    .await
+}
+
+impl Link {
+    #[inline]
+    pub fn is_congested(&self) -> bool {
+        self.out.len() > CONGESTED_BYTES
+    }
+
+    pub fn shut_down_writes(&self) {
+        let _ = self.stream.shutdown(std::net::Shutdown::Write);
+    }
+
+    /// Whether all that was given to it has left.
+    pub fn has_sent_all(&self) -> bool {
+        self.out.is_empty()
+    }
+}
+
+impl Worker {
+    /// The link can be given requests at once. They leave when the server has accepted its login.
+    pub fn open_link(
+        &mut self,
+        node: NodeId,
+        protocol: Protocol,
+        role: Role,
+    ) -> std::io::Result<LinkId> {
+        let stream = TcpStream::connect(self.nodes[node].address)?;
+        stream.set_nodelay(true)?;
+        let pool = &self.nodes[node].pool;
+        let name = format!("cotenant-{}-{}", self.shared.name, self.index);
+        let version = protocol.version().to_string();
+        let mut hello = vec![b"HELLO", version.as_bytes(), b"SETNAME", name.as_bytes()];
+        if pool.settings.username.is_some() || pool.settings.password.is_some() {
+            hello.splice(2..2, [&b"AUTH"[..]].into_iter().chain(pool.login()));
+        }
+        let hello = Commands::one(&hello);
+        let id = self.links.insert(Link {
+            stream,
+            node,
+            protocol,
+            role,
+            server_id: None,
+            is_reusable: true,
+            out: Buffer::default(),
+            greeting_left: Some(hello.bytes.len()),
+            pending: VecDeque::new(),
+            scanner: ReplyScanner::default(),
+            carried: Vec::new(),
+            collected: Vec::new(),
+            heard_at: self.now,
+            is_connected: false,
+            is_readable: false,
+            hung_up: false,
+            is_unflushed: false,
+        });
+        let (stream, interest) =
+            (&mut self.links[id].stream, Interest::READABLE | Interest::WRITABLE);
+        if let Err(error) = self.poll.registry().register(stream, link_token(id), interest) {
+            self.links.remove(id);
+            return Err(error);
+        }
+        self.send_then(id, hello, move |worker, reply| {
+            if let Ok(reply) = reply {
+                worker.finish_greeting(id, reply);
+            }
+        });
+        Ok(id)
+    }
+
+    fn finish_greeting(&mut self, id: LinkId, reply: &[u8]) {
+        let reply = Frames::new(reply).next();
+        let Some(server_id) = reply.and_then(|reply| reply.field("id")?.int()) else {
+            // An unknown-command error would repeat the arguments, password and all.
+            let error = reply.and_then(|reply| reply.error()).unwrap_or_default();
+            let error = error.split(|byte| matches!(byte, b',' | b'\'')).next().unwrap_or_default();
+            return self
+                .fail_link(id, &format!("the server refused HELLO: {}", error.escape_ascii()));
+        };
+        let link = &mut self.links[id];
+        (link.server_id, link.greeting_left) = (Some(server_id), None);
+        self.flush_link_later(id);
+    }
+
+    /// Queues the handler for requests that have just been appended to the link's `out`.
+    #[inline]
+    pub fn expect(&mut self, id: LinkId, pending: Pending) {
+        let link = &mut self.links[id];
+        if link.pending.is_empty() {
+            link.heard_at = self.now;
+        }
+        link.pending.push_back(pending);
+        self.flush_link_later(id);
+    }
+
+    /// Sends commands of the gateway's own.
+    pub fn send(&mut self, id: LinkId, commands: Commands, handler: Handler) {
+        match (self.links.get_mut(id), handler) {
+            (Some(link), handler) => {
+                link.out.bytes.extend(commands.bytes);
+                self.expect(id, Pending::internal(commands.count, handler));
+            }
+            (None, Handler::Then(callback)) => callback(self, Err(Failure::NotSent)),
+            (None, _) => {}
+        }
+    }
+
+    pub fn send_then(
+        &mut self,
+        id: LinkId,
+        commands: Commands,
+        then: impl FnOnce(&mut Worker, Result<&[u8], Failure>) + 'static,
+    ) {
+        self.send(id, commands, Handler::Then(Box::new(then)));
+    }
+
+    pub fn note_link(&mut self, id: LinkId, event: &Event) {
+        let Some(link) = self.links.get_mut(id) else { return };
+        link.hung_up |= event.is_read_closed() || event.is_error();
+        if (event.is_readable() || link.hung_up) && !mem::replace(&mut link.is_readable, true) {
+            self.readable_links.push(id);
+        }
+        if event.is_writable() && !link.hung_up {
+            link.is_connected = true;
+            if !link.out.is_empty() {
+                self.flush_link_later(id);
+            }
+        }
+    }
+
+    #[inline]
+    fn flush_link_later(&mut self, id: LinkId) {
+        if !mem::replace(&mut self.links[id].is_unflushed, true) {
+            self.unflushed_links.push(id);
+        }
+    }
+
+    pub fn flush_link(&mut self, id: LinkId) {
+        let Some(link) = self.links.get_mut(id) else { return };
+        link.is_unflushed = false;
+        let most = link.greeting_left.unwrap_or(link.out.len());
+        if !link.is_connected || most == 0 {
+            return;
+        }
+        let was_congested = link.is_congested();
+        match link.out.write_to(&mut link.stream, most) {
+            Ok(written) => {
+                link.greeting_left = link.greeting_left.map(|left| left - written);
+                if was_congested && written > 0 {
+                    // A long upload is progress too, though the server has nothing to say yet.
+                    link.heard_at = self.now;
+                    self.unpark();
+                }
+            }
+            Err(error) => self.fail_link(id, &error.to_string()),
+        }
+    }
+
+    /// Closes the link, and fails every request on it. None is ever sent again.
+    pub fn fail_link(&mut self, id: LinkId, why: &str) {
+        let Some(mut link) = self.links.remove(id) else { return };
+        let failure = if link.server_id.is_some() { Failure::MayHaveRun } else { Failure::NotSent };
+        self.forget_link(id, &link, why);
+        let mut is_torn = link.scanner.is_mid_reply();
+        for pending in link.pending.drain(..) {
+            self.fail_pending(pending, failure, mem::take(&mut is_torn));
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! Servers, and the links to them.
+
+mod facts;
+mod link;
+mod node;
+mod own_link;
+mod replies;
+
+use std::sync::Arc;
+
+use cotenant_tenancy::config;
+use parking_lot::Mutex;
+
+pub use facts::{DATABASE_MAPS, Facts};
+pub use link::{Commands, Failure, Handler, Link, LinkId, Pending, Role, Shaper, call};
+pub use node::{Node, NodeId, NodeState, call_node};
+
+/// A pool as all workers see it.
+pub struct Pool {
+    pub name: String,
+    pub settings: config::Pool,
+    facts: Mutex<Option<Arc<Facts>>>,
+    /// Why it cannot be used, as last seen by any worker.
+    pub problem: Mutex<Option<String>>,
+}
+
+impl Pool {
+    const NOT_YET_REACHED: &str = "connecting";
+
+    pub fn new(name: &str, settings: &config::Pool) -> Self {
+        let problem = Mutex::new(Some(Self::NOT_YET_REACHED.into()));
+        Self { name: name.into(), settings: settings.clone(), facts: Mutex::default(), problem }
+    }
+
+    pub fn facts(&self) -> Option<Arc<Facts>> {
+        self.facts.lock().clone()
+    }
+
+    /// The user and password that links log in with. A server without a password takes any.
+    pub fn login(&self) -> [&[u8]; 2] {
+        let password = self.settings.password.as_ref().map_or("none", |secret| secret.expose());
+        [self.settings.username.as_deref().unwrap_or("default").as_bytes(), password.as_bytes()]
+    }
+
+    /// Logs a change once, however many workers see it.
+    fn report(&self, problem: Option<String>) {
+        let mut current = self.problem.lock();
+        if *current != problem {
+            match &problem {
+                Some(problem) => tracing::error!(pool = self.name, problem, "pool is unavailable"),
+                None => tracing::info!(pool = self.name, "pool is up"),
+            }
+            *current = problem;
+        }
+    }
+}

@@ -1,0 +1,88 @@
+//! Links that a client holds for itself, only while it blocks or watches.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{Commands, Failure, Handler, LinkId, NodeState, Role};
+use crate::client::ClientId;
+use crate::request::{Stop, Watch};
+use crate::worker::Worker;
+
+/// Spare links that a worker keeps per server.
+const MAX_SPARE: usize = 256;
+
+impl Worker {
+    /// The client's own link, which it gets if it has none. From then on it sends on no other.
+    pub fn own_link(&mut self, id: ClientId) -> Result<LinkId, Stop> {
+        if self.clients[id].own_link.is_some() {
+            return self.link_for(id);
+        }
+        self.require_idle(id)?;
+        let (tenant, protocol) = (self.tenant(id)?, self.clients[id].session.protocol);
+        let node = &mut self.nodes[tenant.node];
+        if node.state != NodeState::Up {
+            return Err(Failure::NotSent.into());
+        }
+        let limit = self.directory.limits.tenant_links;
+        if tenant
+            .own_links
+            .fetch_update(Relaxed, Relaxed, |n| (n < limit).then_some(n + 1))
+            .is_err()
+        {
+            return Err(Stop::error(format!(
+                "ERR tenant quota exceeded: {limit} clients are blocked or watching (tenant_links)"
+            )));
+        }
+        let spare = node.spare.iter().rposition(|spare| self.links[*spare].protocol == protocol);
+        let link = match spare.map(|index| node.spare.remove(index)) {
+            Some(link) => link,
+            None => self.open_link(tenant.node, protocol, Role::Spare).map_err(|error| {
+                tracing::warn!(pool = tenant.pool, %error, "cannot open a link");
+                tenant.own_links.fetch_sub(1, Relaxed);
+                Failure::NotSent
+            })?,
+        };
+        self.links[link].role = Role::Own(id);
+        self.clients[id].own_link = Some(link);
+        Ok(link)
+    }
+
+    /// For a client with nothing in flight.
+    pub fn release_unneeded_link(&mut self, id: ClientId) {
+        if self.clients[id].session.watch != Watch::Active
+            && let Some(released) = self.take_own_link(id)
+        {
+            let link = &mut self.links[released];
+            let node = &mut self.nodes[link.node];
+            if !link.is_reusable || node.spare.len() >= MAX_SPARE {
+                return self.retire_link(released);
+            }
+            (link.role, link.heard_at) = (Role::Spare, self.now);
+            node.spare.push(released);
+        }
+    }
+
+    pub(super) fn lose_own_link(&mut self, id: ClientId) {
+        self.take_own_link(id);
+        let watch = &mut self.clients[id].session.watch;
+        if *watch == Watch::Active {
+            *watch = Watch::Broken;
+        }
+        self.flush_later(id);
+    }
+
+    /// Ends a watch other than by EXEC or UNWATCH, leaving the link clean for its next holder.
+    pub fn drop_watch(&mut self, id: ClientId, then: Watch) {
+        let client = &mut self.clients[id];
+        let was_active = std::mem::replace(&mut client.session.watch, then) == Watch::Active;
+        if let Some(link) = client.own_link.filter(|_| was_active) {
+            self.send(link, Commands::one(&["UNWATCH"]), Handler::Expect(b"+OK\r\n".into()));
+        }
+    }
+
+    fn take_own_link(&mut self, id: ClientId) -> Option<LinkId> {
+        let client = &mut self.clients[id];
+        let link = client.own_link.take()?;
+        client.session.tenant.as_ref()?.own_links.fetch_sub(1, Relaxed);
+        Some(link)
+    }
+}

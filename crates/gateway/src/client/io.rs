@@ -1,0 +1,197 @@
+//! Moving bytes between a client's socket and its buffers.
+
+use std::io::{ErrorKind, Read};
+use std::mem;
+use std::net::SocketAddr;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use cotenant_tenancy::TenantId;
+use mio::Interest;
+use mio::event::Event;
+use mio::net::TcpStream;
+use socket2::{SockRef, TcpKeepalive};
+
+use super::{Client, ClientId, Reason, Wait};
+use crate::worker::{Worker, client_token};
+
+/// One client's share of a turn.
+const READ_BYTES: usize = 64 << 10;
+/// Connections per worker that have not logged in. A flood of them pushes out the oldest.
+const MAX_STRANGERS: usize = 8192;
+
+impl Worker {
+    pub fn adopt(&mut self, stream: TcpStream, peer: SocketAddr, port_tenant: Option<TenantId>) {
+        // These fail only on a connection that is already dead, which its first read will find.
+        let _ = stream.set_nodelay(true);
+        let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(120));
+        let _ = SockRef::from(&stream)
+            .set_tcp_keepalive(&keepalive.with_interval(Duration::from_secs(20)));
+
+        let number = self.shared.next_client_id.fetch_add(1, Relaxed);
+        let id = self.clients.insert(Client::new(stream, number, peer, self.now));
+        let client = &mut self.clients[id];
+        client.session.port_tenant = port_tenant;
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        let registered = (client.stream.as_mut())
+            .map(|stream| self.poll.registry().register(stream, client_token(id), interest));
+        if let Some(Err(error)) = registered {
+            tracing::warn!(%error, "cannot watch a new connection");
+            return self.close(id, Reason::TooManyClients);
+        }
+        self.log_in_by_port(id);
+        self.strangers.push_back(id);
+        if self.strangers.len() > MAX_STRANGERS
+            && let Some(oldest) = self.strangers.pop_front()
+        {
+            self.close_stranger(oldest);
+        }
+    }
+
+    pub fn note_client(&mut self, id: ClientId, event: &Event) {
+        let Some(client) = self.clients.get_mut(id) else { return };
+        client.hung_up |= event.is_read_closed() || event.is_error();
+        if event.is_writable() && !client.outbox.ready.is_empty() {
+            self.flush_later(id);
+        }
+        let client = &mut self.clients[id];
+        if event.is_readable() || client.hung_up {
+            client.readable = true;
+            self.wake(id);
+        }
+    }
+
+    #[inline]
+    pub fn wake(&mut self, id: ClientId) {
+        if !mem::replace(&mut self.clients[id].is_runnable, true) {
+            self.runnable.push(id);
+        }
+    }
+
+    pub fn park(&mut self, id: ClientId) {
+        if !mem::replace(&mut self.clients[id].is_parked, true) {
+            self.parked.push(id);
+        }
+    }
+
+    /// Lets every parked client try again.
+    pub fn unpark(&mut self) {
+        for id in mem::take(&mut self.parked) {
+            if let Some(client) = self.clients.get_mut(id) {
+                client.is_parked = false;
+                self.wake(id);
+            }
+        }
+    }
+
+    /// To be called after anything is added to the client's outbox, or its requests end.
+    #[inline]
+    pub fn flush_later(&mut self, id: ClientId) {
+        if !mem::replace(&mut self.clients[id].is_unflushed, true) {
+            self.unflushed_clients.push(id);
+        }
+    }
+
+    /// Runs what the client has sent, as far as it can go, and reads once.
+    pub fn advance(&mut self, id: ClientId) {
+        let Some(client) = self.clients.get_mut(id) else { return };
+        client.is_runnable = false;
+        if client.hung_up && client.blocked.is_some() {
+            return self.close(id, Reason::HungUp);
+        }
+        if client.wait != Wait::Input {
+            self.run_buffered(id);
+        }
+        let client = &self.clients[id];
+        let is_done =
+            client.ending.is_some() || (self.drain_deadline.is_some() && client.is_at_rest());
+        if client.readable && !is_done && self.may_read(id) {
+            self.read_client(id);
+        }
+        self.settle(id);
+    }
+
+    fn read_client(&mut self, id: ClientId) {
+        let client = &mut self.clients[id];
+        let Some(stream) = &mut client.stream else { return };
+        let most = match client.session.tenant {
+            Some(_) => READ_BYTES,
+            None => super::memory::STRANGER_BYTES + 1 - client.input.len(),
+        };
+        let count = match stream.read(&mut self.read_buffer[..most]) {
+            Ok(count @ 1..) => count,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => {
+                client.readable = false;
+                return;
+            }
+            _ => {
+                (client.hung_up, client.ending) = (true, Some(Reason::HungUp));
+                return;
+            }
+        };
+        // A short read has emptied the socket, but an end of file takes one more read to see.
+        client.readable = count == most || client.hung_up;
+        client.active_at = self.now;
+
+        let buffer = mem::take(&mut self.read_buffer);
+        let mut fresh = &buffer[..count];
+        let must_join = !client.input.is_empty();
+        if !must_join {
+            fresh = &fresh[self.run_requests(id, fresh)..];
+        }
+        let client = &mut self.clients[id];
+        if !fresh.is_empty() && !client.is_closed() && client.ending.is_none() {
+            self.spares.lend(&mut client.input);
+            client.input.bytes.extend_from_slice(fresh);
+        }
+        self.read_buffer = buffer;
+        if must_join && client.wait == Wait::Input {
+            self.run_buffered(id);
+        }
+        if self.clients[id].readable {
+            self.wake(id);
+        }
+    }
+
+    fn run_buffered(&mut self, id: ClientId) {
+        let client = &mut self.clients[id];
+        let (mut input, was_ending) = (mem::take(&mut client.input), client.ending);
+        let used = self.run_requests(id, input.unread());
+        let client = &mut self.clients[id];
+        // QUIT and protocol errors end the input where they stand.
+        if !client.is_closed() && client.ending == was_ending {
+            input.consume(used);
+            self.spares.reclaim_if_empty(&mut input);
+            client.input = input;
+        }
+    }
+
+    pub fn flush_client(&mut self, id: ClientId) {
+        let Some(client) = self.clients.get_mut(id) else { return };
+        client.is_unflushed = false;
+        let ready = &mut client.outbox.ready;
+        if let Some(stream) = client.stream.as_mut().filter(|_| !ready.is_empty()) {
+            match ready.write_to(stream, usize::MAX) {
+                Ok(0) => {}
+                Ok(_) => client.active_at = self.now,
+                // Requests that were sent and forgotten still run, as they would on a server.
+                Err(_) => {
+                    client.outbox.abandon();
+                    client.hung_up = true;
+                }
+            }
+        }
+        self.spares.reclaim_if_empty(&mut client.outbox.ready);
+        if client.wait == Wait::Output && !self.is_backlogged(id) {
+            self.wake(id);
+        }
+        self.settle(id);
+    }
+
+    /// Whether the peer has gone, as far as the kernel knows at this moment.
+    pub fn has_hung_up(&self, id: ClientId) -> bool {
+        let client = &self.clients[id];
+        let Some(stream) = client.stream.as_ref().filter(|_| !client.hung_up) else { return true };
+        stream.peek(&mut [0]).map_or_else(|error| error.kind() != ErrorKind::WouldBlock, |n| n == 0)
+    }
+}

@@ -1,0 +1,169 @@
+//! A client connection.
+
+mod closing;
+mod io;
+mod memory;
+mod outbox;
+mod session;
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use cotenant_resp::RequestParser;
+use mio::net::TcpStream;
+
+use crate::backend::LinkId;
+use crate::buffer::Buffer;
+use crate::request::Blocked;
+pub use closing::Reason;
+pub use memory::STRANGER_BYTES;
+pub use outbox::{Outbox, Ticket};
+pub use session::{Replies, Session};
+
+slotmap::new_key_type! { pub struct ClientId; }
+
+/// A client stays in its worker's table after its socket is closed, until its requests in flight
+/// and its task have ended. So their ids are always valid.
+pub struct Client {
+    /// `None` once closed.
+    stream: Option<TcpStream>,
+    /// What CLIENT ID reports.
+    pub number: u64,
+    pub peer: SocketAddr,
+    pub connected_at: Instant,
+    /// When bytes last moved in either direction.
+    pub active_at: Instant,
+
+    pub input: Buffer,
+    pub parser: RequestParser,
+    pub outbox: Outbox,
+    pub session: Session,
+    pub wait: Wait,
+    pub flight: Flight,
+    /// Set while a task answers the client's current request.
+    pub in_task: bool,
+    pub blocked: Option<Box<Blocked>>,
+    /// The link that it holds while it blocks or watches.
+    pub own_link: Option<LinkId>,
+
+    pub readable: bool,
+    /// The peer has closed its side, though what it sent may not all have been read.
+    pub hung_up: bool,
+    /// Set when no more input will be read: close once what has been read is answered.
+    pub ending: Option<Reason>,
+    is_runnable: bool,
+    is_parked: bool,
+    is_unflushed: bool,
+
+    /// Bytes held for it elsewhere: by its task, or by a link that collects its reply.
+    pub held_elsewhere: usize,
+    charged_bytes: usize,
+    has_upload_turn: bool,
+}
+
+/// Why a client's next request is not running.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wait {
+    /// It has not all arrived.
+    Input,
+    /// For replies to earlier requests.
+    Replies,
+    /// For the client to read what it has been sent.
+    Output,
+    /// For something that `Worker::unpark` follows.
+    Parked,
+}
+
+/// The requests that a client has on a link, and how many more it may add.
+///
+/// A reply's size is unknown until it arrives, and a shared link cannot be paused. So each request
+/// weighs its own size plus the size expected of its reply, and the total is bounded.
+pub struct Flight {
+    pub link: LinkId,
+    /// Entries in the link's queue.
+    pub runs: u32,
+    pub weight: usize,
+    pub request_bytes: usize,
+    reply_estimate: usize,
+}
+
+impl Flight {
+    const MAX_WEIGHT: usize = 2 << 20;
+    /// However small its replies have been, a client has at most 128 reads or 1,024 writes in flight.
+    const LEAST_READ: usize = Self::MAX_WEIGHT / 128;
+    const LEAST_WRITE: usize = Self::MAX_WEIGHT / 1024;
+
+    fn new() -> Self {
+        let reply_estimate = Self::MAX_WEIGHT / 32;
+        Self { link: LinkId::default(), runs: 0, weight: 0, request_bytes: 0, reply_estimate }
+    }
+
+    #[inline(always)]
+    pub fn room(&self) -> usize {
+        Self::MAX_WEIGHT.saturating_sub(self.weight)
+    }
+
+    #[inline(always)]
+    pub fn expected_reply(&self, is_write: bool) -> usize {
+        self.reply_estimate.max(if is_write { Self::LEAST_WRITE } else { Self::LEAST_READ })
+    }
+
+    #[inline]
+    pub fn observe(&mut self, reply_bytes: usize, replies: u32) {
+        let fading = self.reply_estimate / 4;
+        // Small replies, the usual case, need no division.
+        let is_small = reply_bytes <= Self::LEAST_WRITE * replies as usize;
+        let average = if is_small { 0 } else { reply_bytes / replies.max(1) as usize };
+        self.reply_estimate = average.max(fading);
+    }
+}
+
+impl Client {
+    fn new(stream: TcpStream, number: u64, peer: SocketAddr, now: Instant) -> Self {
+        Self {
+            stream: Some(stream),
+            number,
+            peer,
+            connected_at: now,
+            active_at: now,
+            input: Buffer::default(),
+            parser: RequestParser::default(),
+            outbox: Outbox::default(),
+            session: Session::default(),
+            wait: Wait::Input,
+            flight: Flight::new(),
+            in_task: false,
+            blocked: None,
+            own_link: None,
+            readable: false,
+            hung_up: false,
+            ending: None,
+            is_runnable: false,
+            is_parked: false,
+            is_unflushed: false,
+            held_elsewhere: 0,
+            charged_bytes: 0,
+            has_upload_turn: false,
+        }
+    }
+
+    #[inline]
+    pub fn is_closed(&self) -> bool {
+        self.stream.is_none()
+    }
+
+    /// Whether every request that it has started has been answered.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        self.flight.runs == 0 && !self.in_task
+    }
+
+    /// Whether it is neither in the middle of a request nor of a transaction.
+    pub fn is_at_rest(&self) -> bool {
+        self.input.is_empty() && self.session.transaction.is_none()
+    }
+
+    pub fn local_address(&self) -> Option<SocketAddr> {
+        self.stream.as_ref()?.local_addr().ok()
+    }
+}

@@ -1,0 +1,46 @@
+//! What a client has set up on its connection.
+
+use std::rc::Rc;
+
+use cotenant_resp::Protocol;
+use cotenant_tenancy::{PasswordHash, TenantId};
+
+use crate::request::{Transaction, Watch};
+use crate::tenant::LocalTenant;
+
+#[derive(Default)]
+pub struct Session {
+    /// `None` until it has logged in.
+    pub tenant: Option<Rc<LocalTenant>>,
+    pub protocol: Protocol,
+    pub database: u8,
+    pub replies: Replies,
+    pub transaction: Option<Box<Transaction>>,
+    pub watch: Watch,
+    pub last_command: &'static str,
+
+    /// The tenant whose own port it came through.
+    pub port_tenant: Option<TenantId>,
+    /// The password that it logged in with. A reload that changes it ends the connection.
+    pub credential: Option<PasswordHash>,
+    pub name: Vec<u8>,
+    pub library_name: Vec<u8>,
+    pub library_version: Vec<u8>,
+}
+
+/// The state of CLIENT REPLY.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Replies {
+    #[default]
+    On,
+    Off,
+    SkipNext,
+}
+
+impl Session {
+    /// Whether its plain commands need nothing but their prefix.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.transaction.is_none() && self.replies == Replies::On
+    }
+}

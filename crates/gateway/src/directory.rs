@@ -1,0 +1,45 @@
+//! The pools and tenants of one version of the configuration.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use cotenant_tenancy::TenantId;
+use cotenant_tenancy::config::{Config, Limits};
+
+use crate::Error;
+use crate::backend::Pool;
+use crate::tenant::Tenant;
+
+pub struct Directory {
+    pub limits: Limits,
+    pub pools: BTreeMap<String, Arc<Pool>>,
+    pub tenants: HashMap<TenantId, Arc<Tenant>>,
+}
+
+impl Directory {
+    /// Keeps the live state of whatever `current` already has, and changes none of it.
+    pub fn new(config: &Config, current: Option<&Self>) -> Result<Self, Error> {
+        config.listen.ok_or(Error::NothingToServe)?;
+        let pools = config.pools.iter().map(|(name, settings)| {
+            let kept = current.and_then(|c| c.pools.get(name)).filter(|p| p.settings == *settings);
+            (name.clone(), kept.cloned().unwrap_or_else(|| Arc::new(Pool::new(name, settings))))
+        });
+        let tenants = config.tenants.iter().map(|(id, settings)| {
+            let stranding = |setting| Err(Error::WouldStrandData(id.clone(), setting));
+            let tenant = match current.and_then(|current| current.tenants.get(id)) {
+                Some(kept) if kept.settings().pool != settings.pool => return stranding("pool"),
+                Some(kept) if kept.settings().naming != settings.naming => {
+                    return stranding("naming");
+                }
+                Some(kept) => kept.clone(),
+                None => Arc::new(Tenant::new(id, settings).ok_or(Error::NothingToServe)?),
+            };
+            Ok((id.clone(), tenant))
+        });
+        Ok(Self {
+            limits: config.limits.clone(),
+            pools: pools.collect(),
+            tenants: tenants.collect::<Result<_, _>>()?,
+        })
+    }
+}

@@ -1,0 +1,120 @@
+//! The request path.
+//!
+//! ```text
+//!            ┌────────────── one worker per core, sharing nothing on the fast path ─────────────┐
+//! acceptor ─>│ client ─> parse ─> look up ─> rewrite ─> link ═══ one pipelined connection ═══>  │ server
+//!            │ client <─ outbox <────── runs of replies, copied undecoded <─ link <═══════════  │
+//!            └──────────────────────────────────────────────────────────────────────────────────┘
+//! ```
+//!
+//! What must stay true:
+//! - A link's replies are matched to requests by position alone. If that is ever in doubt, the
+//!   link is closed and nothing more is delivered from it.
+//! - A client's requests are in flight on one link at a time, so they run in order.
+//! - A request is written to a link once. After a failure the client is told whether it may have run.
+//! - A shared link is never paused for one client.
+
+mod accept;
+mod backend;
+mod buffer;
+mod client;
+mod directory;
+mod local;
+mod request;
+mod scripts;
+mod shared;
+mod status;
+mod tenant;
+mod worker;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::{self, JoinHandle};
+
+use cotenant_tenancy::TenantId;
+use cotenant_tenancy::config::Config;
+use parking_lot::Mutex;
+
+use accept::Acceptor;
+use directory::Directory;
+use shared::Shared;
+pub use status::{PoolStatus, Status, TenantStatus};
+use worker::Worker;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("the file has no `listen` and no pool, so there is no gateway to run")]
+    NothingToServe,
+    #[error("cannot listen on {0}")]
+    Listen(SocketAddr, #[source] io::Error),
+    #[error("changing the {1} of tenant `{0}` would hide the data that it has stored")]
+    WouldStrandData(TenantId, &'static str),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A running gateway. Dropping it drains it.
+pub struct Gateway {
+    shared: Arc<Shared>,
+    acceptor: Mutex<Option<Acceptor>>,
+    workers: Mutex<Vec<JoinHandle<()>>>,
+}
+
+impl Gateway {
+    /// Returns once it listens. Pools are connected to in the background.
+    pub fn start(config: &Config) -> Result<Self, Error> {
+        let directory = Directory::new(config, None)?;
+        let count =
+            config.workers.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
+        let (shared, inboxes) = Shared::new(directory, count)?;
+        let acceptor = Acceptor::start(shared.clone(), config)?;
+        let workers = inboxes.into_iter().map(|inbox| {
+            let shared = shared.clone();
+            thread::Builder::new().name("worker".into()).spawn(|| Worker::new(shared, inbox).run())
+        });
+        let workers = Mutex::new(workers.collect::<Result<_, _>>()?);
+        Ok(Self { shared, acceptor: Mutex::new(Some(acceptor)), workers })
+    }
+
+    /// The address of the port that all tenants share, unless the gateway is draining.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.acceptor.lock().as_ref()?.main_address()
+    }
+
+    /// Applies all of the configuration, or none of it.
+    pub fn reload(&self, config: &Config) -> Result<(), Error> {
+        let acceptor = self.acceptor.lock();
+        let Some(acceptor) = acceptor.as_ref() else { return Ok(()) };
+        let directory = Directory::new(config, Some(&self.shared.directory()))?;
+        acceptor.listen(config, || self.shared.publish(directory, config))?;
+        self.shared.tell_workers(Worker::apply_directory);
+        Ok(())
+    }
+
+    /// Stops accepting, answers the requests that have arrived, and closes every connection.
+    pub fn drain(&self) {
+        self.shared.draining.store(true, Relaxed);
+        drop(self.acceptor.lock().take());
+        self.shared.tell_workers(Worker::begin_drain);
+        for worker in self.workers.lock().drain(..) {
+            // A worker that panicked has reported it.
+            let _ = worker.join();
+        }
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.shared.draining.load(Relaxed)
+    }
+
+    pub fn status(&self) -> Status {
+        Status::of(&self.shared)
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        self.drain();
+    }
+}

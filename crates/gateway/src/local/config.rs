@@ -1,0 +1,76 @@
+//! CONFIG, as far as it concerns one tenant.
+
+use cotenant_commands::glob;
+use cotenant_resp::{Encode, Frame, Frames, Request};
+use cotenant_tenancy::DATABASES;
+
+use crate::backend::{Commands, call_node};
+use crate::client::ClientId;
+use crate::request::{Answer, Stop, encoded};
+use crate::worker::Worker;
+
+/// The server's settings that applications ask about. The rest can hold paths and secrets.
+const SERVER_SETTINGS: [&str; 24] = [
+    "appendfsync",
+    "appendonly",
+    "hash-max-listpack-entries",
+    "hash-max-listpack-value",
+    "hash-max-ziplist-entries",
+    "hash-max-ziplist-value",
+    "hll-sparse-max-bytes",
+    "list-compress-depth",
+    "list-max-listpack-size",
+    "list-max-ziplist-size",
+    "maxmemory",
+    "maxmemory-policy",
+    "replica-read-only",
+    "save",
+    "set-max-intset-entries",
+    "set-max-listpack-entries",
+    "set-max-listpack-value",
+    "slave-read-only",
+    "stream-node-max-bytes",
+    "stream-node-max-entries",
+    "zset-max-listpack-entries",
+    "zset-max-listpack-value",
+    "zset-max-ziplist-entries",
+    "zset-max-ziplist-value",
+];
+
+impl Worker {
+    pub(super) fn config_get(&mut self, id: ClientId, request: Request) -> Result<Answer, Stop> {
+        let (scope, limits) = (self.scope(id)?, &self.directory.limits);
+        let patterns: Vec<_> =
+            request.args_from(2).take(64).map(<[u8]>::to_ascii_lowercase).collect();
+        let is_asked = |name: &str| {
+            patterns.iter().any(|p| p.len() < 256 && glob::matches(p, name.as_bytes()))
+        };
+        let mut own = vec![
+            ("cluster-enabled", "no".into()),
+            ("databases", DATABASES.to_string()),
+            ("maxclients", limits.max_clients.to_string()),
+            ("notify-keyspace-events", String::new()),
+            ("proto-max-bulk-len", limits.max_request.0.to_string()),
+            ("timeout", "0".into()),
+        ];
+        own.retain(|(name, _)| is_asked(name));
+        let mut question = vec!["CONFIG", "GET"];
+        question.extend(SERVER_SETTINGS.into_iter().filter(|name| is_asked(name)));
+        Answer::later(async move {
+            let reply = match question.len() {
+                2 => Vec::new(),
+                _ => call_node(scope.tenant.node, Commands::one(&question)).await?,
+            };
+            // A server that withholds CONFIG gives an error, which has no pairs.
+            let of_server: Vec<_> = Frames::new(&reply).flat_map(Frame::pairs).collect();
+            encoded(|out| {
+                out.map(scope.protocol, own.len() + of_server.len());
+                own.iter().flat_map(|(name, value)| [*name, value]).for_each(|text| out.bulk(text));
+                of_server
+                    .iter()
+                    .flat_map(|(name, value)| [name, value])
+                    .for_each(|f| out.raw(f.raw()));
+            })
+        })
+    }
+}

@@ -1,0 +1,175 @@
+//! INFO and ROLE: the server's identity and health, with the tenant's own figures.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::ops::Add;
+use std::rc::Rc;
+
+use cotenant_resp::{Encode, Frames, Request};
+
+use crate::backend::{Commands, call_node};
+use crate::client::ClientId;
+use crate::request::{Answer, Stop, Walk, encoded, keep_going, single};
+use crate::tenant::{LocalTenant, Tenant};
+use crate::worker::Worker;
+use crate::worker::task::gather;
+
+/// Each section, with the fields that are copied from the server's. They say nothing of any tenant.
+const SECTIONS: [(&str, &str); 8] = [
+    (
+        "Server",
+        "redis_version server_name valkey_version redis_git_sha1 redis_git_dirty redis_build_id os \
+         arch_bits multiplexing_api process_id run_id server_time_usec uptime_in_seconds \
+         uptime_in_days hz lru_clock",
+    ),
+    ("Clients", ""),
+    ("Memory", "maxmemory maxmemory_human maxmemory_policy mem_allocator"),
+    (
+        "Persistence",
+        "loading async_loading rdb_bgsave_in_progress rdb_last_save_time rdb_last_bgsave_status \
+         aof_enabled aof_rewrite_in_progress aof_last_write_status",
+    ),
+    ("Stats", ""),
+    ("Replication", "role"),
+    ("Cluster", ""),
+    ("Keyspace", ""),
+];
+
+#[derive(Clone, Copy, Default)]
+struct Counts {
+    connected: u64,
+    blocked: u64,
+    connections: u64,
+    commands: u64,
+}
+
+impl Add for Counts {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            connected: self.connected + other.connected,
+            blocked: self.blocked + other.blocked,
+            connections: self.connections + other.connections,
+            commands: self.commands + other.commands,
+        }
+    }
+}
+
+impl Worker {
+    pub(super) fn info(&mut self, id: ClientId, request: Request) -> Result<Answer, Stop> {
+        let (scope, max_clients) = (self.scope(id)?, self.directory.limits.max_clients);
+        let port = self.clients[id].local_address().map_or(0, |address| address.port());
+        let asks = |word: &str| (1..request.len()).any(|index| request.is(index, word));
+        let (everything, usual) =
+            (asks("all") || asks("everything"), request.len() == 1 || asks("default"));
+        // Counting keys takes a walk over the whole server, and clients send INFO on every connect.
+        let wanted =
+            SECTIONS.map(|(name, _)| asks(name) || everything || (usual && name != "Keyspace"));
+        Answer::later(async move {
+            let tenant = scope.tenant.shared.clone();
+            let counts = gather(move |worker| worker.counts(&tenant)).await;
+            let counts = counts.into_iter().fold(Counts::default(), Counts::add);
+            let question =
+                Commands::one(&["INFO", "server", "memory", "persistence", "replication"]);
+            let reply = call_node(scope.tenant.node, question).await?;
+            let of_server = single(&reply)?.text().unwrap_or_default();
+
+            let mut sections = Vec::new();
+            for ((name, copied), _) in
+                SECTIONS.into_iter().zip(wanted).filter(|(_, wanted)| *wanted)
+            {
+                let is_copied = |line: &&str| {
+                    line.split_once(':')
+                        .is_some_and(|(field, _)| copied.split(' ').any(|f| f == field))
+                };
+                let own = match name {
+                    "Server" => format!(
+                        "redis_mode:standalone\ntcp_port:{port}\ncotenant_version:{}",
+                        env!("CARGO_PKG_VERSION")
+                    ),
+                    "Clients" => format!(
+                        "connected_clients:{}\nmaxclients:{max_clients}\nblocked_clients:{}",
+                        counts.connected, counts.blocked
+                    ),
+                    "Stats" => format!(
+                        "total_connections_received:{}\ntotal_commands_processed:{}",
+                        counts.connections, counts.commands
+                    ),
+                    // Clients that see replicas here try to connect to them.
+                    "Replication" => "connected_slaves:0".into(),
+                    "Cluster" => "cluster_enabled:0".into(),
+                    "Keyspace" => keyspace(id, &scope.tenant).await?,
+                    _ => String::new(),
+                };
+                let lines = of_server.lines().filter(is_copied).chain(own.lines());
+                sections
+                    .push(lines.fold(format!("# {name}\r\n"), |text, line| text + line + "\r\n"));
+            }
+            encoded(|out| out.verbatim(scope.protocol, sections.join("\r\n").as_bytes()))
+        })
+    }
+
+    fn counts(&self, tenant: &Tenant) -> Counts {
+        let Some(local) = self.tenants.get(&tenant.id) else { return Counts::default() };
+        let clients = self.clients_of(tenant);
+        let is_blocked = |id: &&ClientId| {
+            let client = &self.clients[**id];
+            client.blocked.is_some()
+                && client.own_link.is_some_and(|own| self.links[own].has_sent_all())
+        };
+        Counts {
+            connected: clients.len() as u64,
+            blocked: clients.iter().filter(is_blocked).count() as u64,
+            connections: local.connections.get(),
+            commands: local.commands.get(),
+        }
+    }
+
+    pub(super) fn role(&mut self, id: ClientId) -> Result<Answer, Stop> {
+        let node = self.tenant(id)?.node;
+        Answer::later(async move {
+            let reply = call_node(node, Commands::one(&["INFO", "replication"])).await?;
+            if !single(&reply)?.text().is_some_and(|info| info.contains("role:master")) {
+                return Err(Stop::error("READONLY The pool's server is a replica"));
+            }
+            encoded(|out| out.raw(b"*3\r\n$6\r\nmaster\r\n:0\r\n*0\r\n"))
+        })
+    }
+}
+
+async fn keyspace(id: ClientId, tenant: &Rc<LocalTenant>) -> Result<String, Stop> {
+    #[derive(Default)]
+    struct Totals {
+        keys: u64,
+        expires: u64,
+        ttl_ms: u128,
+    }
+    let mut databases: BTreeMap<u8, Totals> = BTreeMap::new();
+    let mut walk = Walk::new(tenant.node, tenant.namespace.all_keys_pattern());
+    while let Some(keys) = walk.next().await? {
+        keep_going(id, 0).await?;
+        if keys.is_empty() {
+            continue;
+        }
+        let questions =
+            keys.iter().fold(Commands::default(), |all, key| all.and(&[b"PTTL", &key[..]]));
+        let ttls = call_node(tenant.node, questions).await?;
+        for (key, ttl) in keys.iter().zip(Frames::new(&ttls)) {
+            let database =
+                tenant.namespace.locate(key).and_then(|(at, _)| tenant.databases().logical(at));
+            if let (Some(database), Some(ttl @ -1..)) = (database, ttl.int()) {
+                let totals = databases.entry(database).or_default();
+                totals.keys += 1;
+                totals.expires += u64::from(ttl >= 0);
+                totals.ttl_ms += ttl.max(0) as u128;
+            }
+        }
+    }
+    let mut lines = String::new();
+    for (database, Totals { keys, expires, ttl_ms }) in databases {
+        let average = ttl_ms / u128::from(expires.max(1));
+        let _ = writeln!(lines, "db{database}:keys={keys},expires={expires},avg_ttl={average}");
+    }
+    Ok(lines)
+}

@@ -1,0 +1,239 @@
+//! AUTH, HELLO and RESET.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cotenant_resp::{Encode, Protocol, Request, parse_int};
+use cotenant_tenancy::PasswordHash;
+
+use super::clients::check_name;
+use crate::backend::{Failure, NodeState};
+use crate::client::{ClientId, Session, Wait};
+use crate::request::{Answer, SYNTAX_ERROR, Stop, Watch, encoded};
+use crate::tenant::{LocalTenant, Tenant};
+use crate::worker::Worker;
+use crate::worker::task::{sleep, with};
+
+const WRONG_PASSWORD: &str = "WRONGPASS invalid username-password pair or user is disabled.";
+
+/// The tenant that an attempt named, and whether its password was right.
+struct Verdict {
+    tenant: Option<Arc<Tenant>>,
+    credential: Option<PasswordHash>,
+    is_right: bool,
+}
+
+impl Worker {
+    pub(super) fn auth(&mut self, id: ClientId, request: Request) -> Result<Answer, Stop> {
+        let (user, password) = match request.len() {
+            2 if self
+                .port_tenant(id)
+                .is_some_and(|tenant| tenant.settings().password.is_none()) =>
+            {
+                return Err(Stop::error(
+                    "ERR AUTH <password> called without any password configured for the default user. \
+                     Are you sure your configuration is correct?",
+                ));
+            }
+            2 => (&b"default"[..], request.arg(1)),
+            3 => (request.arg(1), request.arg(2)),
+            _ => return Err(Stop::error(SYNTAX_ERROR)),
+        };
+        self.log_in(id, user, password, |_| encoded(Encode::ok))
+    }
+
+    pub(super) fn hello(&mut self, id: ClientId, request: Request) -> Result<Answer, Stop> {
+        let protocol = match request.get(1).map(parse_int) {
+            None => self.clients[id].session.protocol,
+            Some(Some(2)) => Protocol::Resp2,
+            Some(Some(3)) => Protocol::Resp3,
+            Some(Some(_)) => return Err(Stop::error("NOPROTO unsupported protocol version")),
+            Some(None) => {
+                return Err(Stop::error("ERR Protocol version is not an integer or out of range"));
+            }
+        };
+        let (mut login, mut name, mut at) = (None, None, 2);
+        while let Some(option) = request.get(at) {
+            match (request.get(at + 1), request.get(at + 2)) {
+                (Some(user), Some(password)) if request.is(at, "auth") => {
+                    (login, at) = (Some((user, password)), at + 3);
+                }
+                (Some(given), _) if request.is(at, "setname") => {
+                    (name, at) = (Some(check_name(given, "Client names")?), at + 2);
+                }
+                _ => {
+                    return Err(Stop::error(
+                        [b"ERR Syntax error in HELLO option '", option, b"'"].concat(),
+                    ));
+                }
+            }
+        }
+        let greet = move |worker: &mut Worker| worker.greet(id, protocol, name);
+        match login {
+            Some((user, password)) => self.log_in(id, user, password, greet),
+            None if self.clients[id].session.tenant.is_some() => greet(self).map(Answer::Now),
+            None => Err(Stop::error(
+                "NOAUTH HELLO must be called with the client already authenticated, otherwise the \
+                 HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and \
+                 select the RESP protocol version at the same time",
+            )),
+        }
+    }
+
+    fn greet(
+        &mut self,
+        id: ClientId,
+        protocol: Protocol,
+        name: Option<Vec<u8>>,
+    ) -> Result<Vec<u8>, Stop> {
+        let facts = self.nodes[self.tenant(id)?.node].facts.clone().ok_or(Failure::NotSent)?;
+        let session = &mut self.clients[id].session;
+        session.name = name.unwrap_or(std::mem::take(&mut session.name));
+        if std::mem::replace(&mut session.protocol, protocol) != protocol
+            && session.watch == Watch::Active
+        {
+            // The link that is watching speaks the other protocol.
+            self.drop_watch(id, Watch::Broken);
+            self.release_unneeded_link(id);
+        }
+        encoded(|out| {
+            out.map(protocol, 7);
+            ["server", &facts.server, "version", &facts.version, "proto"]
+                .iter()
+                .for_each(|s| out.bulk(s));
+            out.int(protocol.version());
+            out.bulk("id");
+            out.int(self.clients[id].number as i64);
+            ["mode", "standalone", "role", "master", "modules"].iter().for_each(|s| out.bulk(s));
+            out.array(facts.modules.len());
+            for (name, version) in &facts.modules {
+                out.map(protocol, 2);
+                ["name", name, "ver"].iter().for_each(|s| out.bulk(s));
+                out.int(*version);
+            }
+        })
+    }
+
+    pub(super) fn reset(&mut self, id: ClientId) -> Result<Answer, Stop> {
+        self.set_tenant(id, None);
+        let client = &mut self.clients[id];
+        client.session =
+            Session { port_tenant: client.session.port_tenant.take(), ..Session::default() };
+        client.outbox.muted = false;
+        self.log_in_by_port(id);
+        Answer::now(|out| out.line(b'+', b"RESET"))
+    }
+
+    /// A tenant's own port needs no login if the tenant has no password.
+    pub fn log_in_by_port(&mut self, id: ClientId) {
+        self.catch_up_with_reload();
+        let tenant = self.port_tenant(id).filter(|tenant| tenant.settings().password.is_none());
+        let local = tenant.and_then(|tenant| self.local_tenant(&tenant));
+        self.set_tenant(id, local);
+    }
+
+    /// The tenant whose port the client came through, if that is still its port.
+    fn port_tenant(&self, id: ClientId) -> Option<Arc<Tenant>> {
+        let client = &self.clients[id];
+        let tenant = self.directory.tenants.get(client.session.port_tenant.as_ref()?)?;
+        let is_local = || client.local_address().is_some_and(|address| address.ip().is_loopback());
+        (tenant.settings().password.is_some() || is_local()).then(|| tenant.clone())
+    }
+
+    fn catch_up_with_reload(&mut self) {
+        if !Arc::ptr_eq(&self.directory, &self.shared.directory()) {
+            self.apply_directory();
+        }
+    }
+
+    fn log_in(
+        &mut self,
+        id: ClientId,
+        user: &[u8],
+        password: &[u8],
+        then: impl FnOnce(&mut Worker) -> Result<Vec<u8>, Stop> + 'static,
+    ) -> Result<Answer, Stop> {
+        self.catch_up_with_reload();
+        let Verdict { tenant, credential, is_right } = self.judge(id, user, password);
+        let local = tenant.as_ref().and_then(|tenant| self.local_tenant(tenant));
+        if local.as_ref().is_some_and(|local| self.nodes[local.node].state == NodeState::Connecting)
+        {
+            return Err(Stop::Wait(Wait::Parked));
+        }
+        let peer = self.clients[id].peer;
+        let throttle = tenant.as_ref().map_or(&self.shared.unknown_logins, |tenant| &tenant.logins);
+        let delay = throttle.delay(peer.ip(), is_right, self.now);
+        if !is_right && throttle.failures().is_power_of_two() {
+            // An unknown name is left out: it may be a password.
+            let (tenant, failures) = (tenant.as_ref().map(|t| t.id.as_str()), throttle.failures());
+            tracing::warn!(tenant, %peer, failures, "failed login");
+        }
+        let finish = move |worker: &mut Worker| {
+            let is_current = |local: &Rc<LocalTenant>| {
+                worker.tenants.get(&local.id).is_some_and(|now| Rc::ptr_eq(now, local))
+                    && local.settings().password == credential
+            };
+            let local = local.filter(|local| is_right && is_current(local));
+            worker.set_tenant(id, Some(local.ok_or_else(|| Stop::error(WRONG_PASSWORD))?));
+            worker.clients[id].session.credential = credential;
+            then(worker)
+        };
+        if delay.is_zero() {
+            return finish(self).map(Answer::Now);
+        }
+        Answer::later(async move {
+            sleep(delay).await;
+            with(finish).await
+        })
+    }
+
+    /// Clients that have only a password send it under the name `default`, or under none.
+    fn judge(&self, id: ClientId, user: &[u8], password: &[u8]) -> Verdict {
+        let named = |name: &[u8]| self.directory.tenants.get(str::from_utf8(name).ok()?).cloned();
+        let port_tenant = self.port_tenant(id);
+        let mut readings = vec![(named(user), password)];
+        if user == b"default" {
+            let joined = password.iter().position(|byte| *byte == b':');
+            readings
+                .extend(joined.map(|colon| (named(&password[..colon]), &password[colon + 1..])));
+            readings.push((port_tenant.clone(), password));
+        }
+        let own_port = &self.clients[id].session.port_tenant;
+        let verdicts = readings.into_iter().map(|(tenant, password)| {
+            let tenant =
+                tenant.filter(|tenant| own_port.as_ref().is_none_or(|own| *own == tenant.id));
+            let (given, credential) =
+                (PasswordHash::of(password), tenant.as_ref().and_then(|t| t.settings().password));
+            let is_right =
+                tenant.is_some() && credential.map_or(port_tenant.is_some(), |hash| hash == given);
+            Verdict { tenant, credential, is_right }
+        });
+        let best = verdicts.max_by_key(|verdict| (verdict.is_right, verdict.tenant.is_some()));
+        best.unwrap_or(Verdict { tenant: None, credential: None, is_right: false })
+    }
+
+    /// For a client with nothing in flight. Nothing of one tenant carries over to the next.
+    pub fn set_tenant(&mut self, id: ClientId, tenant: Option<Rc<LocalTenant>>) {
+        let current = &self.clients[id].session.tenant;
+        if current.as_ref().map(Rc::as_ptr) == tenant.as_ref().map(Rc::as_ptr) {
+            return;
+        }
+        self.forget_session(id);
+        self.release_unneeded_link(id);
+        self.set_charge(id, 0);
+        if let Some(tenant) = &tenant {
+            tenant.clients.fetch_add(1, Relaxed);
+            tenant.connections.update(|count| count + 1);
+        }
+        if let Some(previous) = std::mem::replace(&mut self.clients[id].session.tenant, tenant) {
+            previous.clients.fetch_sub(1, Relaxed);
+        }
+    }
+
+    /// Ends whatever the client has going on within its tenant.
+    pub fn forget_session(&mut self, id: ClientId) {
+        self.clients[id].session.transaction = None;
+        self.drop_watch(id, Watch::None);
+    }
+}

@@ -1,0 +1,153 @@
+//! Commands that may block. Each waits on a link of its client's own.
+//!
+//! Closing that link could lose an element that the server had just popped. So a block is ended
+//! with CLIENT UNBLOCK, repeated until the link replies, and what it popped is put back.
+
+use std::time::Duration;
+
+use cotenant_commands::{Command, Names, rewrite};
+use cotenant_resp::{Encode, Frames, Request, RequestBuf};
+
+use super::put_back::put_back;
+use super::{Answer, Stop};
+use crate::backend::{Commands, Failure, Handler, Shaper, call_node};
+use crate::client::{ClientId, Reason, Ticket, Wait};
+use crate::worker::Worker;
+use crate::worker::task::{sleep, with};
+
+pub struct Blocked {
+    command: Command,
+    request: RequestBuf,
+    physical_database: u8,
+    ticket: Ticket,
+    /// Set when the block is being ended only so that it can start again elsewhere.
+    pub restart: bool,
+}
+
+impl Worker {
+    pub(super) fn block(
+        &mut self,
+        id: ClientId,
+        command: Command,
+        names: Names,
+        request: Request,
+    ) -> Result<(), Stop> {
+        self.require_idle(id)?;
+        if self.clients[id].hung_up {
+            // Nobody would get what it pops, so its input ends here as if with QUIT.
+            self.end_after_replies(id, Reason::Quit);
+            return Ok(());
+        }
+        let (scope, mut wire) = (self.scope(id)?, Vec::new());
+        rewrite(request, command.keys, scope.prefix(), &mut wire)?;
+        let link = self.own_link(id)?;
+        let strip = scope.stripper(names);
+        let then = Box::new(move |worker: &mut Worker, reply: Result<&[u8], Failure>| {
+            worker.finish_block(id, reply, strip);
+        });
+        let ticket = self.submit(id, link, &wire, 1, Handler::Then(then));
+        let physical_database = scope.tenant.databases().physical(scope.database);
+        let blocked = Blocked {
+            command,
+            request: request.to_buf(),
+            physical_database,
+            ticket,
+            restart: false,
+        };
+        self.clients[id].blocked = Some(Box::new(blocked));
+        if self.drain_deadline.is_some() {
+            self.interrupt_block(id);
+        }
+        Ok(())
+    }
+
+    /// WAIT counts the writes of its own connection, and the client's went over a shared one. So
+    /// its link first makes a write that comes after them all.
+    pub(super) fn wait_for_replicas(
+        &mut self,
+        id: ClientId,
+        command: Command,
+        request: Request,
+    ) -> Result<(), Stop> {
+        self.require_idle(id)?;
+        let link = self.own_link(id)?;
+        let marker = match command.name {
+            "wait" => Commands::one(&["PUBLISH", "cotenant:wait", ""]),
+            // Messages reach replicas but not the append-only file.
+            _ => Commands::one(&["SET", "cotenant:wait", "", "PX", "1000"]),
+        };
+        self.send_then(link, marker, move |worker, reply| {
+            if reply.is_ok_and(|reply| reply.starts_with(b"-")) {
+                worker.fail_link(link, "the server refused the write that WAIT needs");
+            }
+        });
+        self.block(id, command, Names::Nowhere, request)
+    }
+
+    fn finish_block(&mut self, id: ClientId, reply: Result<&[u8], Failure>, strip: Shaper) {
+        let Some(blocked) = self.clients[id].blocked.take() else { return };
+        let timed_out = reply.is_ok_and(|reply| Frames::new(reply).all(|frame| frame.is_null()));
+        if let (Ok(reply), Ok(tenant)) = (reply, self.tenant(id))
+            && !timed_out
+            && self.has_hung_up(id)
+        {
+            let Blocked { command, request, physical_database, .. } = *blocked;
+            let task = put_back(tenant, physical_database, command, request, reply.to_vec());
+            // As the client's task, it keeps a drain waiting.
+            self.give(id, Answer::Later(Box::pin(task)));
+            return self.close(id, Reason::HungUp);
+        }
+        let client = &mut self.clients[id];
+        if blocked.restart && timed_out && !client.is_closed() {
+            client.input.prepend(blocked.request.request().bytes());
+            (client.parser, client.wait) = (Default::default(), Wait::Replies);
+            return;
+        }
+        client.outbox.write(blocked.ticket, |out| match reply {
+            Ok(reply) => strip(reply, out),
+            Err(failure) => out.error(failure.to_string()),
+        });
+    }
+
+    /// Ends the client's block, if it has one, as if it had timed out.
+    pub fn interrupt_block(&mut self, id: ClientId) {
+        if self.clients[id].blocked.is_some() {
+            self.spawn(async move { _ = unblock(id, "TIMEOUT").await });
+        }
+    }
+}
+
+/// Whether the client was still blocked. `how` is `TIMEOUT` or `ERROR`.
+pub async fn unblock(id: ClientId, how: &'static str) -> bool {
+    let find = move |worker: &mut Worker| {
+        let client = worker.clients.get(id)?;
+        let (ticket, own) = (client.blocked.as_ref()?.ticket, client.own_link?);
+        let link = &mut worker.links[own];
+        link.is_reusable = false;
+        Some((ticket, own, link.node, link.server_id))
+    };
+    let Some((first_ticket, ..)) = with(find).await else { return false };
+    let mut pause = Duration::from_millis(1);
+    while let Some((_, link, node, server_id)) =
+        with(find).await.filter(|found| found.0 == first_ticket)
+    {
+        if let Some(server_id) = server_id {
+            let command = Commands::one(&["CLIENT", "UNBLOCK", &server_id.to_string(), how]);
+            match call_node(node, command).await.as_deref() {
+                Ok(b":1\r\n") => return true,
+                Ok(refusal)
+                    if refusal.starts_with(b"-NOPERM") || refusal.starts_with(b"-ERR unknown") =>
+                {
+                    // The next best thing: the server sees the end, and we still see its last reply.
+                    with(move |worker| worker.links.get(link).map(|link| link.shut_down_writes()))
+                        .await;
+                    return true;
+                }
+                _ => {}
+            }
+        }
+        sleep(pause).await;
+        pause = (pause * 2).min(Duration::from_millis(200));
+    }
+    false
+}

@@ -1,0 +1,262 @@
+//! Commands about a whole database, confined to one tenant's keys.
+//!
+//! Alone, each runs as a walk in slices. Inside a transaction it has to run whole.
+
+use cotenant_commands::glob::Scoped;
+use cotenant_commands::{Action, Command};
+use cotenant_resp::{Encode, Frame, Request, parse_int};
+use rand::seq::IteratorRandom;
+
+use super::scan::{SLICE, Walk, scan_command, single};
+use super::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Scope, Stop, Translation, encoded};
+use crate::backend::{Commands, call_node};
+use crate::client::ClientId;
+use crate::worker::Worker;
+use crate::worker::task::with;
+
+const UNLINK_MATCHING: &str = "#!lua flags=allow-oom
+for _, key in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('UNLINK', key) end
+return redis.status_reply('OK')";
+
+struct ScanOptions {
+    cursor: Vec<u8>,
+    pattern: Scoped,
+    count: u64,
+    key_type: Option<Vec<u8>>,
+}
+
+impl ScanOptions {
+    fn parse(request: Request, scope: &Scope) -> Result<Self, Stop> {
+        let cursor =
+            str::from_utf8(request.arg(1)).ok().and_then(|cursor| cursor.parse::<u64>().ok());
+        let cursor =
+            cursor.ok_or_else(|| Stop::error("ERR invalid cursor"))?.to_string().into_bytes();
+        let (mut pattern, mut count, mut key_type) = (&b"*"[..], 10, None);
+        for at in (2..request.len()).step_by(2) {
+            match request.get(at + 1) {
+                Some(value) if request.is(at, "match") => pattern = value,
+                Some(value) if request.is(at, "type") => key_type = Some(value.to_vec()),
+                Some(value) if request.is(at, "count") => match parse_int(value) {
+                    Some(number @ 1..) => count = number as u64,
+                    Some(_) => return Err(Stop::error(SYNTAX_ERROR)),
+                    None => return Err(Stop::error(NOT_AN_INTEGER)),
+                },
+                _ => return Err(Stop::error(SYNTAX_ERROR)),
+            }
+        }
+        Ok(Self { cursor, pattern: Scoped::new(pattern, scope.prefix()), count, key_type })
+    }
+}
+
+/// Key names on their way to a client.
+#[derive(Default)]
+struct Listing {
+    encoded: Vec<u8>,
+    count: usize,
+}
+
+impl Listing {
+    fn add<T: AsRef<[u8]>>(
+        &mut self,
+        scope: &Scope,
+        pattern: &Scoped,
+        stored: impl IntoIterator<Item = T>,
+    ) {
+        for name in stored.into_iter().filter_map(|key| pattern.show(scope.prefix(), key.as_ref()))
+        {
+            self.encoded.bulk(name);
+            self.count += 1;
+        }
+    }
+
+    fn write(&self, out: &mut Vec<u8>) {
+        out.array(self.count);
+        out.raw(&self.encoded);
+    }
+
+    fn write_page(&self, cursor: Option<&[u8]>, out: &mut Vec<u8>) {
+        out.array(2);
+        out.bulk(cursor.unwrap_or(b"0"));
+        self.write(out);
+    }
+}
+
+impl Worker {
+    pub(super) fn read_keyspace(
+        &mut self,
+        id: ClientId,
+        command: Command,
+        request: Request,
+    ) -> Result<Answer, Stop> {
+        self.require_idle(id)?;
+        let scope = self.scope(id)?;
+        match command.action {
+            Action::Scan => Answer::later(scan(id, ScanOptions::parse(request, &scope)?, scope)),
+            Action::KeysMatching => {
+                Answer::later(keys(id, Scoped::new(request.arg(1), scope.prefix()), scope))
+            }
+            Action::RandomKey => Answer::later(random_key(id, scope)),
+            _ => Answer::later(count_keys(id, scope)),
+        }
+    }
+
+    pub(super) fn flush_keyspace(
+        &mut self,
+        id: ClientId,
+        command: Command,
+        request: Request,
+    ) -> Result<Answer, Stop> {
+        self.require_idle(id)?;
+        let scope = self.scope(id)?;
+        let hold = self.hold(&scope.tenant.shared)?;
+        let mut walk = Walk::new(scope.tenant.node, scope.flush_pattern(command, request)?);
+        // It runs to its end even if the client leaves.
+        Answer::later(async move {
+            hold.quiesce().await;
+            while let Some(mut keys) = walk.next().await? {
+                if !keys.is_empty() {
+                    keys.insert(0, b"UNLINK".into());
+                    single(&call_node(scope.tenant.node, Commands::one(&keys)).await?)?;
+                }
+            }
+            encoded(Encode::ok)
+        })
+    }
+}
+
+/// Charges a task's memory to its client, and stops the task if the client has gone.
+pub async fn keep_going(id: ClientId, held_bytes: usize) -> Result<(), Stop> {
+    let is_wanted = with(move |worker| {
+        worker.clients[id].held_elsewhere = held_bytes;
+        worker.charge(id);
+        !worker.clients[id].is_closed()
+    });
+    if is_wanted.await { Ok(()) } else { Err(Stop::error("ERR the client has gone")) }
+}
+
+/// Neighbours' keys use up a server's COUNT, so this goes on until it has about as many as were
+/// asked for. A default call gives up after ten slices, and returns its cursor.
+async fn scan(id: ClientId, options: ScanOptions, scope: Scope) -> Result<Vec<u8>, Stop> {
+    let ScanOptions { cursor, pattern, count, key_type } = options;
+    let mut walk = Walk::new(scope.tenant.node, pattern.stored.clone()).resume(cursor, key_type);
+    let mut budget = count.saturating_mul(SLICE).clamp(10 * SLICE, count.max(100 * SLICE));
+    let (mut listing, mut slice) = (Listing::default(), count.min(SLICE));
+    while (listing.count as u64) < count.div_ceil(2).max(count.min(10))
+        && budget > 0
+        && let Some(found) = walk.step(slice).await?
+    {
+        listing.add(&scope, &pattern, found);
+        keep_going(id, listing.encoded.len()).await?;
+        budget = budget.saturating_sub(slice);
+        slice = (slice * 4).min(SLICE);
+    }
+    encoded(|out| listing.write_page(walk.cursor.as_deref(), out))
+}
+
+async fn keys(id: ClientId, pattern: Scoped, scope: Scope) -> Result<Vec<u8>, Stop> {
+    let (mut walk, mut listing) =
+        (Walk::new(scope.tenant.node, pattern.stored.clone()), Listing::default());
+    while let Some(found) = walk.next().await? {
+        listing.add(&scope, &pattern, found);
+        keep_going(id, listing.encoded.len()).await?;
+    }
+    encoded(|out| listing.write(out))
+}
+
+async fn count_keys(id: ClientId, scope: Scope) -> Result<Vec<u8>, Stop> {
+    let (mut walk, mut count) = (Walk::new(scope.tenant.node, scope.every_key().stored), 0);
+    while let Some(found) = walk.next().await? {
+        count += found.len() as i64;
+        keep_going(id, 0).await?;
+    }
+    encoded(|out| out.int(count))
+}
+
+/// Walks from a random place, and round to the start if need be, until a slice has a key.
+async fn random_key(id: ClientId, scope: Scope) -> Result<Vec<u8>, Stop> {
+    for start in [rand::random::<u32>(), 0] {
+        let walk = Walk::new(scope.tenant.node, scope.every_key().stored);
+        let mut walk = walk.resume(start.to_string().into_bytes(), None);
+        while let Some(found) = walk.next().await? {
+            if !found.is_empty() {
+                return encoded(|out| scope.write_random(found.iter().map(Vec::as_slice), out));
+            }
+            keep_going(id, 0).await?;
+        }
+    }
+    encoded(|out| out.null(scope.protocol))
+}
+
+impl Scope {
+    fn every_key(&self) -> Scoped {
+        Scoped { stored: [self.prefix().stored(), b"*"].concat(), residual: None }
+    }
+
+    fn write_random<'a>(&self, stored: impl Iterator<Item = &'a [u8]>, out: &mut Vec<u8>) {
+        let name = stored.choose(&mut rand::rng()).and_then(|key| self.prefix().show(key));
+        out.bulk_or_null(self.protocol, name.as_deref());
+    }
+
+    fn flush_pattern(&self, command: Command, request: Request) -> Result<Vec<u8>, Stop> {
+        let has_mode = request.is(1, "sync") || request.is(1, "async");
+        if request.len() > 1 + usize::from(has_mode) {
+            return Err(Stop::error(SYNTAX_ERROR));
+        }
+        Ok(match command.action {
+            Action::FlushAll => self.tenant.namespace.all_keys_pattern(),
+            _ => self.every_key().stored,
+        })
+    }
+
+    /// The one-command forms, for transactions.
+    pub(super) fn whole_keyspace(
+        &self,
+        command: Command,
+        request: Request,
+        out: &mut Vec<u8>,
+    ) -> Result<Translation, Stop> {
+        fn strings(array: Frame<'_>) -> impl Iterator<Item = &[u8]> {
+            array.items().filter_map(Frame::string)
+        }
+        let (scope, mut listing) = (self.clone(), Listing::default());
+        match command.action {
+            Action::FlushDb | Action::FlushAll => {
+                out.bulks(&[
+                    &b"EVAL"[..],
+                    UNLINK_MATCHING.as_bytes(),
+                    b"0",
+                    &self.flush_pattern(command, request)?[..],
+                ]);
+                Ok(Translation::Plain)
+            }
+            Action::Scan => {
+                let ScanOptions { cursor, pattern, count, key_type } =
+                    ScanOptions::parse(request, self)?;
+                out.raw(
+                    &scan_command(&cursor, &pattern.stored, count.max(SLICE), key_type.as_deref())
+                        .bytes,
+                );
+                Ok(Translation::shaped(move |page, out| {
+                    listing.add(&scope, &pattern, page.item(1).into_iter().flat_map(strings));
+                    listing.write_page(page.item(0).and_then(Frame::string), out);
+                }))
+            }
+            Action::KeysMatching => {
+                let pattern = Scoped::new(request.arg(1), self.prefix());
+                out.bulks(&[b"KEYS", &pattern.stored[..]]);
+                Ok(Translation::shaped(move |keys, out| {
+                    listing.add(&scope, &pattern, strings(keys));
+                    listing.write(out);
+                }))
+            }
+            Action::DbSize | Action::RandomKey => {
+                out.bulks(&[b"KEYS", &self.every_key().stored[..]]);
+                Ok(Translation::shaped(move |keys, out| match command.action {
+                    Action::DbSize => out.int(keys.items().count() as i64),
+                    _ => scope.write_random(strings(keys), out),
+                }))
+            }
+            _ => Err(super::refuse(&self.tenant, command, cotenant_commands::Refusal::Unreviewed)),
+        }
+    }
+}

@@ -1,0 +1,350 @@
+//! From a client's bytes to the handler of each command.
+
+mod blocking;
+mod forward;
+mod hold;
+mod keyspace;
+mod put_back;
+mod scan;
+mod transaction;
+mod translate;
+
+use std::mem;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
+
+use cotenant_commands::{Action, Command, Flags, Local, Refusal, Table, Unresolved};
+use cotenant_resp::{Encode, ProtocolError, Request, RequestLimits, RequestParser};
+
+use crate::backend::{Failure, NodeState};
+use crate::client::{ClientId, Reason, Replies, STRANGER_BYTES, Wait};
+use crate::tenant::LocalTenant;
+use crate::worker::Worker;
+use crate::worker::task::{Boxed, with};
+pub use blocking::{Blocked, unblock};
+
+pub use keyspace::keep_going;
+pub use scan::{Walk, single};
+pub use transaction::{Transaction, Watch};
+pub use translate::{Scope, Translation, database_number};
+
+const MAX_ARGUMENTS: usize = 1 << 20;
+/// Requests that one client may have answered without the server, before others get a turn.
+const LOCAL_BURST: usize = 1024;
+pub const SYNTAX_ERROR: &str = "ERR syntax error";
+pub const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
+
+/// Why a request did not start.
+pub enum Stop {
+    /// It stays in the input, and is tried again.
+    Wait(Wait),
+    /// This error is its reply.
+    Error(Vec<u8>),
+}
+
+impl Stop {
+    pub fn error(text: impl Into<Vec<u8>>) -> Self {
+        Self::Error(text.into())
+    }
+
+    /// For a request that is past waiting, in a task or a transaction.
+    pub fn into_reply(self) -> Vec<u8> {
+        let mut reply = Vec::new();
+        match self {
+            Self::Error(text) => reply.error(text),
+            Self::Wait(_) => reply.error(Failure::NotSent.to_string()),
+        }
+        reply
+    }
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::error(failure.to_string())
+    }
+}
+
+/// The reply to a request that is not simply sent on.
+pub enum Answer {
+    Now(Vec<u8>),
+    /// The client's later requests wait for it.
+    Later(Boxed<Result<Vec<u8>, Stop>>),
+}
+
+impl Answer {
+    pub fn now(write: impl FnOnce(&mut Vec<u8>)) -> Result<Self, Stop> {
+        encoded(write).map(Self::Now)
+    }
+
+    pub fn ok() -> Result<Self, Stop> {
+        Self::now(Encode::ok)
+    }
+
+    pub fn later(
+        task: impl Future<Output = Result<Vec<u8>, Stop>> + 'static,
+    ) -> Result<Self, Stop> {
+        Ok(Self::Later(Box::pin(task)))
+    }
+
+    pub async fn reply(self) -> Vec<u8> {
+        match self {
+            Self::Now(reply) => reply,
+            Self::Later(task) => task.await.unwrap_or_else(Stop::into_reply),
+        }
+    }
+}
+
+/// A task's successful reply.
+pub fn encoded(write: impl FnOnce(&mut Vec<u8>)) -> Result<Vec<u8>, Stop> {
+    let mut reply = Vec::new();
+    write(&mut reply);
+    Ok(reply)
+}
+
+impl Worker {
+    /// Starts as many requests as it can, and returns how many bytes they took.
+    pub fn run_requests(&mut self, id: ClientId, input: &[u8]) -> usize {
+        let mut parser = mem::take(&mut self.clients[id].parser);
+        let (mut used, mut burst, ending) = (0, 0, self.clients[id].ending);
+        let wait = loop {
+            let client = &self.clients[id];
+            if used == input.len() || client.is_closed() || client.ending != ending {
+                break Wait::Input;
+            }
+            if let Some(wait) = self.obstacle(id) {
+                break wait;
+            }
+            let forwarded = self.forward_run(id, &mut parser, &input[used..]);
+            used += forwarded;
+            if forwarded > 0 {
+                continue;
+            }
+            burst += 1;
+            if burst > LOCAL_BURST {
+                self.wake(id);
+                break Wait::Replies;
+            }
+            match self.run_one(id, &mut parser, &input[used..]) {
+                Ok(length) => used += length,
+                Err(wait) => break wait,
+            }
+        };
+        let client = &mut self.clients[id];
+        client.wait = wait;
+        // After a huge request, a parser that is between requests gives its memory back.
+        if parser.allocated_bytes() < 2048 || (wait == Wait::Input && used < input.len()) {
+            client.parser = parser;
+        }
+        if wait == Wait::Parked {
+            self.park(id);
+        }
+        used
+    }
+
+    #[inline]
+    fn obstacle(&self, id: ClientId) -> Option<Wait> {
+        let client = &self.clients[id];
+        if client.in_task || client.blocked.is_some() || client.flight.room() == 0 {
+            return Some(Wait::Replies);
+        }
+        if self.is_backlogged(id) {
+            return Some(Wait::Output);
+        }
+        let tenant = client.session.tenant.as_ref()?;
+        let must_wait =
+            tenant.held.load(Acquire) || self.nodes[tenant.node].state == NodeState::Connecting;
+        must_wait.then_some(Wait::Parked)
+    }
+
+    #[inline]
+    fn request_limits(&self, tenant: Option<&LocalTenant>) -> RequestLimits {
+        let Some(tenant) = tenant else {
+            return RequestLimits { bytes: STRANGER_BYTES, arguments: 32 };
+        };
+        let of_server =
+            self.nodes[tenant.node].facts.as_ref().map_or(usize::MAX, |f| f.max_request);
+        // The server sees keys with their prefix, and may have read some of what follows.
+        let bytes = self.directory.limits.max_request.as_usize().min(of_server - of_server / 8);
+        RequestLimits { bytes, arguments: MAX_ARGUMENTS.min(of_server / 1024) }
+    }
+
+    fn run_one(
+        &mut self,
+        id: ClientId,
+        parser: &mut RequestParser,
+        input: &[u8],
+    ) -> Result<usize, Wait> {
+        let limits = self.request_limits(self.clients[id].session.tenant.as_deref());
+        let (request, length) = match parser.parse(input, limits) {
+            Ok(Some(parsed)) => parsed,
+            Ok(None) => return Err(Wait::Input),
+            Err(error) => {
+                self.reject_protocol(id, error);
+                return Err(Wait::Input);
+            }
+        };
+        if request.is_empty() {
+            return Ok(length);
+        }
+        let client = &mut self.clients[id];
+        let replies = client.session.replies;
+        client.outbox.muted = replies != Replies::On;
+        client.session.replies = if replies == Replies::Off { replies } else { Replies::On };
+        self.spares.lend(&mut client.outbox.ready);
+        let result = self.dispatch(id, request);
+        let client = &mut self.clients[id];
+        let result = match result {
+            Ok(()) => Ok(length),
+            Err(Stop::Error(text)) => {
+                client.outbox.reply(|out| out.error(text));
+                Ok(length)
+            }
+            Err(Stop::Wait(wait)) => {
+                client.session.replies = replies;
+                Err(wait)
+            }
+        };
+        client.outbox.muted = false;
+        if let (Ok(_), Some(tenant)) = (result, &client.session.tenant) {
+            tenant.commands.update(|count| count + 1);
+        }
+        self.flush_later(id);
+        result
+    }
+
+    fn reject_protocol(&mut self, id: ClientId, error: ProtocolError) {
+        let client = &mut self.clients[id];
+        let message = match (error, &client.session.tenant) {
+            (ProtocolError::TooLarge(_), None) => "unauthenticated bulk length".into(),
+            (ProtocolError::TooManyArguments(_), None) => "unauthenticated multibulk length".into(),
+            _ => error.to_string(),
+        };
+        client.outbox.push(|out| out.error(format!("ERR Protocol error: {message}")));
+        self.end_after_replies(id, Reason::ProtocolError);
+    }
+
+    fn dispatch(&mut self, id: ClientId, request: Request) -> Result<(), Stop> {
+        let command = self.admit(id, request).inspect_err(|_| self.spoil_transaction(id))?;
+        let session = &mut self.clients[id].session;
+        session.last_command = command.name;
+        if session.transaction.is_some() && !transaction::runs_at_once(command.action) {
+            return self.enqueue(id, command, request).inspect_err(|_| self.spoil_transaction(id));
+        }
+        let answer = match command.action {
+            Action::Block(names) if command.keys.may_block(request) => {
+                return self.block(id, command, names, request);
+            }
+            Action::Wait => return self.wait_for_replicas(id, command, request),
+            Action::Multi => self.multi(id)?,
+            Action::Exec => return self.exec(id),
+            Action::Discard => self.discard(id)?,
+            Action::Watch => return self.watch(id, command, request),
+            Action::Unwatch => self.unwatch(id)?,
+            Action::Scan | Action::KeysMatching | Action::RandomKey | Action::DbSize => {
+                self.read_keyspace(id, command, request)?
+            }
+            Action::FlushDb | Action::FlushAll => self.flush_keyspace(id, command, request)?,
+            Action::Script(kind) => return self.run_script(id, kind, command, request),
+            Action::Local(_) | Action::Subscribe(_) | Action::Unsubscribe(_) => {
+                self.require_idle_for(id, command)?;
+                self.answer_locally(id, command, request)?
+            }
+            _ => return self.forward_one(id, command, request),
+        };
+        self.give(id, answer);
+        Ok(())
+    }
+
+    /// Finds the request's command, and checks that this client may use it.
+    fn admit(&mut self, id: ClientId, request: Request) -> Result<Command, Stop> {
+        let resolved = self.table(id).resolve(request).copied();
+        let session = &mut self.clients[id].session;
+        let command = match resolved {
+            Ok(command) => command,
+            // A web page can make a browser send HTTP to a port on its own machine.
+            Err(Unresolved::Unknown) if request.is(0, "post") || request.is(0, "host:") => {
+                self.close(id, Reason::ProtocolError);
+                return Err(Stop::Wait(Wait::Input));
+            }
+            Err(Unresolved::WrongArity("exec")) if session.transaction.is_some() => {
+                self.discard(id)?;
+                return Err(Stop::error(
+                    "EXECABORT Transaction discarded because of: wrong number of arguments for 'exec' command",
+                ));
+            }
+            Err(unresolved) => return Err(Stop::Error(unresolved.message(request))),
+        };
+        let Some(tenant) = &session.tenant else {
+            return match command.flags.has(Flags::NO_AUTH) {
+                true => Ok(command),
+                false => Err(Stop::error("NOAUTH Authentication required.")),
+            };
+        };
+        match command.action {
+            Action::Refuse(refusal) => Err(refuse(tenant, command, refusal)),
+            _ => Ok(command),
+        }
+    }
+
+    fn table(&self, id: ClientId) -> &Arc<Table> {
+        let tenant = self.clients[id].session.tenant.as_ref();
+        tenant.map_or(&self.shared.known_commands, |tenant| &self.nodes[tenant.node].table)
+    }
+
+    pub fn tenant(&self, id: ClientId) -> Result<Rc<LocalTenant>, Stop> {
+        let tenant = self.clients[id].session.tenant.clone();
+        tenant.ok_or_else(|| Stop::error("NOAUTH Authentication required."))
+    }
+
+    /// For requests that must not overtake the client's earlier ones by taking another path.
+    pub fn require_idle(&mut self, id: ClientId) -> Result<(), Stop> {
+        if self.clients[id].flight.runs > 0 {
+            return Err(Stop::Wait(Wait::Replies));
+        }
+        self.release_unneeded_link(id);
+        Ok(())
+    }
+
+    fn require_idle_for(&mut self, id: ClientId, command: Command) -> Result<(), Stop> {
+        match command.action {
+            Action::Local(Local::Select | Local::OwnClient | Local::Quit) => Ok(()),
+            _ => self.require_idle(id),
+        }
+    }
+
+    pub fn give(&mut self, id: ClientId, answer: Answer) {
+        let client = &mut self.clients[id];
+        if let Answer::Now(reply) = answer {
+            return client.outbox.reply(|out| out.raw(&reply));
+        }
+        let ticket = client.outbox.reserve();
+        client.in_task = true;
+        self.spawn(async move {
+            let reply = answer.reply().await;
+            with(move |worker| {
+                let client = &mut worker.clients[id];
+                client.outbox.write(ticket, |out| out.extend(reply));
+                client.outbox.finish(ticket);
+                (client.in_task, client.held_elsewhere) = (false, 0);
+                worker.wake(id);
+                worker.flush_later(id);
+            })
+            .await;
+        });
+    }
+}
+
+pub fn refuse(tenant: &LocalTenant, command: Command, refusal: Refusal) -> Stop {
+    let (user, name) = (&tenant.id, command.name);
+    Stop::error(match refusal {
+        Refusal::Administration => {
+            format!("NOPERM User {user} has no permissions to run the '{name}' command")
+        }
+        Refusal::Cluster => "ERR This instance has cluster support disabled".into(),
+        Refusal::Unreviewed => format!(
+            "NOPERM User {user} has no permissions to run the '{name}' command: \
+             the gateway cannot confine it to one tenant"
+        ),
+    })
+}

@@ -1,0 +1,97 @@
+//! What the workers of one gateway have in common, and how they reach each other.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, mpsc};
+
+use cotenant_commands::Table;
+use cotenant_tenancy::config::Config;
+use mio::{Poll, Waker};
+use parking_lot::{Mutex, RwLock};
+
+use crate::client::Reason;
+use crate::directory::Directory;
+use crate::local::LoginThrottle;
+use crate::worker::{MAILBOX, Worker};
+
+pub type Job = Box<dyn FnOnce(&mut Worker) + Send>;
+
+pub struct Shared {
+    /// Tells this process's backend connections from those of other gateways.
+    pub name: String,
+    directory: RwLock<Arc<Directory>>,
+    pub workers: Vec<Mailbox>,
+    /// For clients whose server is not known: before login, or if it was never reached.
+    pub known_commands: Arc<Table>,
+    pub next_client_id: AtomicU64,
+    pub buffered_bytes: AtomicUsize,
+    pub draining: AtomicBool,
+    pub disconnects: Mutex<BTreeMap<Reason, u64>>,
+    /// Slows logins under names that no tenant has, just like those under real ones.
+    pub unknown_logins: LoginThrottle,
+}
+
+pub struct Mailbox {
+    jobs: mpsc::Sender<Job>,
+    waker: Waker,
+    pub clients: AtomicUsize,
+}
+
+/// A worker's end of its mailbox.
+pub struct Inbox {
+    pub index: usize,
+    pub poll: Poll,
+    pub jobs: mpsc::Receiver<Job>,
+}
+
+impl Mailbox {
+    /// A worker that has finished draining drops the job.
+    pub fn post(&self, job: impl FnOnce(&mut Worker) + Send + 'static) {
+        if self.jobs.send(Box::new(job)).is_ok() {
+            let _ = self.waker.wake();
+        }
+    }
+}
+
+impl Shared {
+    pub fn new(directory: Directory, workers: usize) -> io::Result<(Arc<Self>, Vec<Inbox>)> {
+        let pair = |index| {
+            let (poll, (sender, jobs)) = (Poll::new()?, mpsc::channel());
+            let waker = Waker::new(poll.registry(), MAILBOX)?;
+            Ok((Mailbox { jobs: sender, waker, clients: 0.into() }, Inbox { index, poll, jobs }))
+        };
+        let (workers, inboxes) = (0..workers).map(pair).collect::<io::Result<_>>()?;
+        let shared = Self {
+            name: format!("{:012x}", rand::random::<u64>() >> 16),
+            directory: RwLock::new(Arc::new(directory)),
+            workers,
+            known_commands: Arc::new(Table::known()),
+            next_client_id: 1.into(),
+            buffered_bytes: 0.into(),
+            draining: false.into(),
+            disconnects: Mutex::default(),
+            unknown_logins: LoginThrottle::default(),
+        };
+        Ok((Arc::new(shared), inboxes))
+    }
+
+    pub fn directory(&self) -> Arc<Directory> {
+        self.directory.read().clone()
+    }
+
+    pub fn publish(&self, directory: Directory, config: &Config) {
+        for (id, settings) in &config.tenants {
+            directory.tenants[id].configure(settings);
+        }
+        *self.directory.write() = Arc::new(directory);
+    }
+
+    pub fn tell_workers(&self, job: impl FnOnce(&mut Worker) + Clone + Send + 'static) {
+        self.workers.iter().for_each(|worker| worker.post(job.clone()));
+    }
+
+    pub fn count_disconnect(&self, reason: Reason) {
+        *self.disconnects.lock().entry(reason).or_default() += 1;
+    }
+}

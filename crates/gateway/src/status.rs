@@ -1,0 +1,76 @@
+//! A snapshot of the gateway, for the admin API.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
+
+use cotenant_tenancy::TenantId;
+use serde::Serialize;
+
+use crate::shared::Shared;
+
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub clients: usize,
+    pub buffered_bytes: usize,
+    /// Connections that the gateway has closed, by reason.
+    pub disconnects: BTreeMap<&'static str, u64>,
+    pub pools: Vec<PoolStatus>,
+    pub tenants: Vec<TenantStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct PoolStatus {
+    pub name: String,
+    pub up: bool,
+    /// Why it is not up.
+    pub problem: Option<String>,
+    /// Such as `redis 8.8.0`.
+    pub server: Option<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct TenantStatus {
+    pub id: TenantId,
+    pub tier: Option<String>,
+    pub pool: String,
+    pub naming: &'static str,
+    pub clients: usize,
+    /// Backend connections held by its blocked and watching clients.
+    pub own_links: usize,
+    pub buffered_bytes: usize,
+    pub failed_logins: u64,
+}
+
+impl Status {
+    pub(crate) fn of(shared: &Shared) -> Self {
+        let directory = shared.directory();
+        let pools = directory.pools.values().map(|pool| {
+            let problem = pool.problem.lock().clone();
+            let server = pool.facts().map(|facts| format!("{} {}", facts.server, facts.version));
+            PoolStatus { name: pool.name.clone(), up: problem.is_none(), problem, server }
+        });
+        let tenants = directory.tenants.values().map(|tenant| TenantStatus {
+            id: tenant.id.clone(),
+            tier: tenant.settings().tier.clone(),
+            pool: tenant.pool.clone(),
+            naming: tenant.settings().naming.as_str(),
+            clients: tenant.clients.load(Relaxed),
+            own_links: tenant.own_links.load(Relaxed),
+            buffered_bytes: tenant.buffered_bytes.load(Relaxed),
+            failed_logins: tenant.logins.failures(),
+        });
+        let mut tenants: Vec<_> = tenants.collect();
+        tenants.sort_by(|a, b| a.id.cmp(&b.id));
+        let disconnects = shared.disconnects.lock().clone();
+        Self {
+            clients: shared.workers.iter().map(|worker| worker.clients.load(Relaxed)).sum(),
+            buffered_bytes: shared.buffered_bytes.load(Relaxed),
+            disconnects: disconnects
+                .into_iter()
+                .map(|(why, count)| (why.as_str(), count))
+                .collect(),
+            pools: pools.collect(),
+            tenants,
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! A tenant's live state: the part that all workers share, and each worker's own.
+
+use std::cell::Cell;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use cotenant_tenancy::{DATABASES, Namespace, Prefix, TenantId, config};
+use parking_lot::RwLock;
+
+use crate::backend::NodeId;
+use crate::local::LoginThrottle;
+
+pub struct Tenant {
+    pub id: TenantId,
+    pub pool: String,
+    pub namespace: Namespace,
+    settings: RwLock<Arc<config::Tenant>>,
+    databases: AtomicU64,
+    /// Set while one of its commands must run alone, such as FLUSHDB. See `request::hold`.
+    pub held: AtomicBool,
+    /// Set while one client may go on sending a large request although memory is short.
+    pub uploading: AtomicBool,
+    pub clients: AtomicUsize,
+    pub own_links: AtomicUsize,
+    pub buffered_bytes: AtomicUsize,
+    pub logins: LoginThrottle,
+}
+
+impl Tenant {
+    /// `None` for a tenant without a pool.
+    pub fn new(id: &TenantId, settings: &config::Tenant) -> Option<Self> {
+        Some(Self {
+            id: id.clone(),
+            pool: settings.pool.clone()?,
+            namespace: Namespace::new(id, settings.naming),
+            settings: RwLock::new(Arc::new(settings.clone())),
+            databases: DatabaseMap::IDENTITY.0.into(),
+            held: false.into(),
+            uploading: false.into(),
+            clients: 0.into(),
+            own_links: 0.into(),
+            buffered_bytes: 0.into(),
+            logins: LoginThrottle::default(),
+        })
+    }
+
+    pub fn settings(&self) -> Arc<config::Tenant> {
+        self.settings.read().clone()
+    }
+
+    pub fn configure(&self, settings: &config::Tenant) {
+        *self.settings.write() = Arc::new(settings.clone());
+    }
+
+    #[inline]
+    pub fn databases(&self) -> DatabaseMap {
+        DatabaseMap(self.databases.load(Acquire))
+    }
+
+    pub fn set_databases(&self, map: DatabaseMap) {
+        self.databases.store(map.0, Release);
+    }
+
+    /// The prefix of the database that the tenant knows by this number.
+    #[inline]
+    pub fn prefix(&self, database: u8) -> &Prefix {
+        self.namespace.database(self.databases().physical(database))
+    }
+}
+
+/// The stored number of each of a tenant's databases, which SWAPDB permutes: a hex digit each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DatabaseMap(u64);
+
+impl DatabaseMap {
+    pub const IDENTITY: Self = Self(0x0123_4567_89ab_cdef);
+
+    #[inline]
+    pub fn physical(self, logical: u8) -> u8 {
+        (self.0 >> (60 - 4 * logical) & 15) as u8
+    }
+
+    pub fn logical(self, physical: u8) -> Option<u8> {
+        (0..DATABASES).find(|logical| self.physical(*logical) == physical)
+    }
+
+    pub fn swapped(self, a: u8, b: u8) -> Self {
+        let difference = u64::from(self.physical(a) ^ self.physical(b));
+        Self(self.0 ^ difference << (60 - 4 * a) ^ difference << (60 - 4 * b))
+    }
+
+    pub fn to_hex(self) -> String {
+        format!("{:016x}", self.0)
+    }
+
+    pub fn from_hex(text: &str) -> Option<Self> {
+        let map = Self(u64::from_str_radix(text, 16).ok()?);
+        (0..DATABASES).all(|physical| map.logical(physical).is_some()).then_some(map)
+    }
+}
+
+/// A tenant as one worker sees it. Counting here costs no atomic operation.
+pub struct LocalTenant {
+    pub shared: Arc<Tenant>,
+    pub node: NodeId,
+    pub commands: Cell<u64>,
+    pub connections: Cell<u64>,
+}
+
+impl LocalTenant {
+    pub fn new(shared: Arc<Tenant>, node: NodeId) -> Self {
+        Self { shared, node, commands: Cell::new(0), connections: Cell::new(0) }
+    }
+}
+
+impl Deref for LocalTenant {
+    type Target = Tenant;
+
+    #[inline]
+    fn deref(&self) -> &Tenant {
+        &self.shared
+    }
+}

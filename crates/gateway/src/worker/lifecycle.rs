@@ -1,0 +1,73 @@
+//! A worker's part in a reload and in a drain.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use super::Worker;
+use crate::client::{ClientId, Reason};
+use crate::tenant::{LocalTenant, Tenant};
+
+impl Worker {
+    /// Takes up the latest configuration.
+    pub fn apply_directory(&mut self) {
+        let directory = self.shared.directory();
+        self.directory = directory.clone();
+        let is_current = |tenant: &LocalTenant| {
+            directory.tenants.get(&tenant.id).is_some_and(|now| Arc::ptr_eq(now, &tenant.shared))
+        };
+        self.tenants.retain(|_, tenant| is_current(tenant));
+        let revoked = self.clients.iter().filter(|(_, client)| {
+            client.session.tenant.as_ref().is_some_and(|tenant| {
+                !is_current(tenant) || tenant.settings().password != client.session.credential
+            })
+        });
+        for id in revoked.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.close(id, Reason::Revoked);
+        }
+        self.apply_pools();
+    }
+
+    /// `None` if a reload has just taken the tenant's pool away.
+    pub fn local_tenant(&mut self, tenant: &Arc<Tenant>) -> Option<Rc<LocalTenant>> {
+        if let Some(local) = self.tenants.get(&tenant.id) {
+            return Some(local.clone());
+        }
+        let (node, _) = self.nodes.iter().find(|(_, node)| node.pool.name == tenant.pool)?;
+        let local = Rc::new(LocalTenant::new(tenant.clone(), node));
+        self.tenants.insert(tenant.id.clone(), local.clone());
+        Some(local)
+    }
+
+    /// The tenant's open connections on this worker.
+    pub fn clients_of(&self, tenant: &Tenant) -> Vec<ClientId> {
+        let own = self.clients.iter().filter(|(_, client)| {
+            let logged_in = client.session.tenant.as_ref();
+            !client.is_closed() && logged_in.is_some_and(|its| std::ptr::eq(&*its.shared, tenant))
+        });
+        own.map(|(id, _)| id).collect()
+    }
+
+    pub fn begin_drain(&mut self) {
+        let clients: Vec<_> = self.clients.keys().collect();
+        // What has already reached a socket is still served.
+        for id in &clients {
+            self.clients[*id].readable = true;
+            self.advance(*id);
+        }
+        self.drain_deadline = Some(self.now + self.directory.limits.drain_timeout);
+        for id in clients {
+            self.wake(id);
+            self.interrupt_block(id);
+        }
+    }
+
+    pub(super) fn has_drained(&self) -> bool {
+        self.drain_deadline.is_some_and(|deadline| {
+            // Other workers' tasks may still have questions for this one.
+            let clients = || self.shared.workers.iter().map(|worker| &worker.clients);
+            let deserted =
+                clients().all(|count| count.load(std::sync::atomic::Ordering::Relaxed) == 0);
+            deserted || self.now >= deadline
+        })
+    }
+}

@@ -1,0 +1,82 @@
+use cotenant_testkit::{Flavor, Server, Value, eventually, free_port};
+
+use crate::rig::Rig;
+
+#[test]
+fn requests_fail_while_the_server_is_away_and_resume_by_themselves() {
+    let mut rig = Rig::start();
+    let (mut client, mut waiter) = (rig.login_resp3("a"), rig.login("a"));
+    client.ok("SET k v");
+    waiter.send("BLPOP list 0");
+    rig.wait_for_blocked(1);
+    rig.server.process().kill();
+
+    assert!(waiter.read().error().contains("may have run"));
+    eventually("the pool is down", || !rig.gateway.status().pools[0].up);
+    eventually("the client's worker knows", || client.run("PING").error().contains("not sent"));
+    for command in ["GET k", "KEYS *", "BLPOP list 0", "WATCH k", "FLUSHALL", "INFO"] {
+        assert_eq!(
+            client.run(command).error(),
+            "ERR backend unavailable: the command was not sent"
+        );
+    }
+    rig.server.restart();
+    eventually("service resumes", || client.run("GET k") == Value::Null);
+    eventually("on every worker", || waiter.run("BLPOP list 0.01") == Value::NullArray);
+}
+
+#[test]
+fn a_write_to_a_frozen_server_is_reported_and_never_sent_again() {
+    let mut rig = Rig::with(Flavor::Redis8, "[limits]\nbackend_timeout = '2s'");
+    let mut client = rig.login("a");
+    client.run("PING");
+    rig.server.process().freeze();
+    client.write(b"INCR n\r\nSELECT 0\r\nINCR n\r\n");
+    assert!(client.read().error().contains("may have run"));
+    assert_eq!(client.read(), Value::ok());
+    assert!(client.read().error().contains("may have run"));
+    assert!(client.run("INCR n").error().contains("not sent"));
+    rig.server.process().thaw();
+    eventually("service resumes", || !matches!(client.run("PING"), Value::Error(_)));
+    let count = client.run("INCRBY n 0").int();
+    assert!(count <= 2, "{count}");
+}
+
+#[test]
+fn a_dead_pool_does_not_touch_the_tenants_of_another() {
+    let extra = format!(
+        "[pools.dead]\nurl = 'redis://127.0.0.1:{}'\n[tenants.b]\npassword = 'secret-b'\npool = 'dead'",
+        free_port()
+    );
+    let rig = Rig::with(Flavor::Redis8, &extra);
+    assert!(rig.login("b").run("GET k").error().contains("backend unavailable"));
+    rig.login("a").ok("SET k v");
+    assert!(rig.gateway.status().pools[0].problem.as_ref().unwrap().contains("refused"));
+}
+
+#[test]
+fn an_unfit_server_is_named_as_such_without_its_password() {
+    let cases =
+        [(Flavor::Redis62, "hunter2", "needs Redis 7.0"), (Flavor::Redis8, "hunter3", "WRONGPASS")];
+    for (flavor, password, expected) in cases {
+        let server = Server::start_with(flavor, &["--requirepass", "hunter2"]);
+        let url = format!("redis://:{password}@localhost:{}", server.port());
+        let rig = Rig::on(server, &url, "");
+        assert!(rig.login("a").run("GET k").error().contains("backend unavailable"));
+        let problem = rig.gateway.status().pools[0].problem.clone().unwrap();
+        assert!(problem.contains(expected) && !problem.contains("hunter"), "{problem}");
+    }
+}
+
+#[test]
+fn a_server_with_a_password_and_an_idle_timeout_is_served() {
+    let server =
+        Server::start_with(Flavor::Valkey9, &["--requirepass", "hunter2", "--timeout", "3"]);
+    let url = format!("redis://:hunter2@127.0.0.1:{}", server.port());
+    let rig = Rig::on(server, &url, "");
+    let mut client = rig.login("a");
+    assert_eq!(client.run("BLPOP list 0.01"), Value::NullArray);
+    std::thread::sleep(std::time::Duration::from_secs(5));
+    assert_eq!(client.run("BLPOP list 0.01"), Value::NullArray);
+    client.ok("SET k v");
+}
