@@ -138,7 +138,10 @@ local function run(body, keys, args)
       end
     end
   end
-  if elapsed > 100 then return { { ok = 'COTENANT ' .. math.floor(elapsed) }, result } end
+  -- A returned error is marked too, so that it cannot pass for the server's own NOSCRIPT.
+  if elapsed > 100 or type(result) == 'table' and rawget(result, 'err') then
+    return { { ok = 'COTENANT ' .. math.floor(elapsed) }, result }
+  end
   return result
 end
 

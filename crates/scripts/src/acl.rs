@@ -35,5 +35,5 @@ fn is_needed(command: &Command) -> bool {
             | Action::Publish
             | Action::Script(Script::Run)
             | Action::Local(Local::Info | Local::PubSub)
-    )
+    ) || command.name == "script|load"
 }

@@ -27,7 +27,7 @@ pub use reply::{Called, SLOW_SCRIPT, restore_reply};
 pub use script::{Sha, wrap_script};
 
 /// The longest script or library, in bytes.
-pub const LONGEST_SOURCE: usize = 4 << 20;
+pub const LONGEST_SOURCE: usize = 1 << 20;
 
 /// An error for the client, starting with its code.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -40,7 +40,7 @@ impl Rejected {
 
     fn if_too_long(source: &[u8]) -> Result<(), Self> {
         match source.len() > LONGEST_SOURCE {
-            true => Err(Self::new(&[b"a script or library may be at most 4 MiB long"])),
+            true => Err(Self::new(&[b"a script or library may be at most 1 MiB long"])),
             false => Ok(()),
         }
     }

@@ -23,7 +23,7 @@ impl FunctionNames {
         Self(format!("t{}_", hex::encode(tenant.as_str())))
     }
 
-    pub fn prefix(&self) -> &[u8] {
+    fn prefix(&self) -> &[u8] {
         self.0.as_bytes()
     }
 
@@ -46,6 +46,8 @@ impl FunctionNames {
 /// Two texts for FUNCTION LOAD. The errors of either can hold line breaks of the tenant's
 /// choosing, which servers do not remove, so neither may be sent over a shared link.
 pub struct Library {
+    /// As it is stored.
+    pub name: Vec<u8>,
     /// Always fails. Unless `passed_trial`, its error is the one for the client.
     pub trial: Vec<u8>,
     pub stored: Vec<u8>,
@@ -55,17 +57,18 @@ impl Library {
     pub fn wrap(source: &[u8], names: &FunctionNames, table: &Table) -> Result<Self, Rejected> {
         Rejected::if_too_long(source)?;
         let (name, code) = read_metadata(source)?;
-        let shebang = [b"#!lua name=", names.prefix(), &name, b"\n"].concat();
+        let name = names.store(&name);
+        let shebang = [b"#!lua name=", &name[..], b"\n"].concat();
         let Ok(instrumented) = instrument(code, Chunk::Library) else {
             let inert = [&shebang, &b"do return end;"[..], code].concat();
-            return Ok(Self { trial: inert.clone(), stored: inert });
+            return Ok(Self { name, trial: inert.clone(), stored: inert });
         };
         let text = |is_trial| {
             let runtime = Runtime::new(table, &instrumented.needs).for_library(&names.0, is_trial);
             [&shebang, &instrumented.text, runtime.as_bytes()].concat()
         };
         let own_text = [b"\n", SOURCE_FOLLOWS, hex::encode(source).as_bytes()].concat();
-        Ok(Self { trial: text(true), stored: [text(false), own_text].concat() })
+        Ok(Self { name, trial: text(true), stored: [text(false), own_text].concat() })
     }
 }
 

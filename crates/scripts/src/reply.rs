@@ -1,7 +1,7 @@
 //! Turning a wrapped script's reply into the one that the bare script would have had.
 //!
 //! The runtime raises an error as `COTENANT <ms> <line> <text>`, to which the server adds where it
-//! was raised. A result that took long comes second in an array after `+COTENANT <ms>`.
+//! was raised. A result that took long or is an error comes in an array, after `+COTENANT <ms>`.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ pub fn restore_reply(
 ) -> Option<Duration> {
     let milliseconds = match reply.raw() {
         [b'-', ..] => reply.error().and_then(|error| raised(error, called, out)),
-        [b'*', b'1' | b'2', b'\r', b'\n', b'+', ..] => slow_result(reply, protocol, out),
+        [b'*', b'1' | b'2', b'\r', b'\n', b'+', ..] => marked_result(reply, protocol, out),
         _ => None,
     };
     if milliseconds.is_none() {
@@ -37,7 +37,7 @@ pub fn restore_reply(
     milliseconds.map(Duration::from_millis).filter(|elapsed| *elapsed >= SLOW_SCRIPT)
 }
 
-fn slow_result(reply: Frame, protocol: Protocol, out: &mut Vec<u8>) -> Option<u64> {
+fn marked_result(reply: Frame, protocol: Protocol, out: &mut Vec<u8>) -> Option<u64> {
     let mut items = reply.items();
     let milliseconds = number(items.next()?.string()?.strip_prefix(b"COTENANT ")?)?;
     match items.rest() {

@@ -67,9 +67,9 @@ fn arbitrary_bytes_never_panic() {
 fn depth_and_size_are_limited() {
     let mut fixture = Fixture::start(Flavor::Redis70, Naming::Transparent);
     for nesting in ["(", "{", "function() return ", "a["] {
-        let reply = fixture.agree(&format!("return {}", nesting.repeat(100_000)));
+        let reply = fixture.agree(&format!("return {}", nesting.repeat(50_000)));
         assert!(reply.error().contains("too many syntax levels"));
     }
     fixture.agree(&format!("return {}1{}", "(".repeat(150), ")".repeat(150)));
-    assert!(fixture.eval(&" ".repeat(LONGEST_SOURCE + 1)).error().contains("at most 4 MiB"));
+    assert!(fixture.eval(&" ".repeat(LONGEST_SOURCE + 1)).error().contains("at most 1 MiB"));
 }
