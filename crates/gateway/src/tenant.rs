@@ -11,6 +11,7 @@ use parking_lot::RwLock;
 
 use crate::backend::NodeId;
 use crate::local::LoginThrottle;
+use crate::scripts::{LocalScripts, TenantScripts};
 
 pub struct Tenant {
     pub id: TenantId,
@@ -26,6 +27,7 @@ pub struct Tenant {
     pub own_links: AtomicUsize,
     pub buffered_bytes: AtomicUsize,
     pub logins: LoginThrottle,
+    pub scripts: TenantScripts,
 }
 
 impl Tenant {
@@ -43,6 +45,7 @@ impl Tenant {
             own_links: 0.into(),
             buffered_bytes: 0.into(),
             logins: LoginThrottle::default(),
+            scripts: TenantScripts::new(id),
         })
     }
 
@@ -107,11 +110,18 @@ pub struct LocalTenant {
     pub node: NodeId,
     pub commands: Cell<u64>,
     pub connections: Cell<u64>,
+    pub local_scripts: LocalScripts,
 }
 
 impl LocalTenant {
     pub fn new(shared: Arc<Tenant>, node: NodeId) -> Self {
-        Self { shared, node, commands: Cell::new(0), connections: Cell::new(0) }
+        Self {
+            shared,
+            node,
+            local_scripts: LocalScripts::default(),
+            commands: Cell::new(0),
+            connections: Cell::new(0),
+        }
     }
 }
 

@@ -22,6 +22,7 @@ pub struct Pool {
     facts: Mutex<Option<Arc<Facts>>>,
     /// Why it cannot be used, as last seen by any worker.
     pub problem: Mutex<Option<String>>,
+    pub scripts: crate::scripts::PoolScripts,
 }
 
 impl Pool {
@@ -29,7 +30,13 @@ impl Pool {
 
     pub fn new(name: &str, settings: &config::Pool) -> Self {
         let problem = Mutex::new(Some(Self::NOT_YET_REACHED.into()));
-        Self { name: name.into(), settings: settings.clone(), facts: Mutex::default(), problem }
+        Self {
+            name: name.into(),
+            settings: settings.clone(),
+            facts: Mutex::default(),
+            problem,
+            scripts: Default::default(),
+        }
     }
 
     pub fn facts(&self) -> Option<Arc<Facts>> {

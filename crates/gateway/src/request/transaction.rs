@@ -9,6 +9,7 @@ use cotenant_resp::{Encode, Frame, Frames, Request, RequestBuf};
 use super::{Answer, Stop, Translation, database_number};
 use crate::backend::{Commands, Handler, Shaper};
 use crate::client::{ClientId, Wait};
+use crate::scripts::Pass;
 use crate::worker::Worker;
 use crate::worker::task::with;
 
@@ -23,6 +24,10 @@ pub struct Transaction {
 impl Transaction {
     pub fn len(&self) -> usize {
         self.queued.len()
+    }
+
+    pub fn queued(&self) -> &[(Command, RequestBuf)] {
+        &self.queued
     }
 }
 
@@ -149,6 +154,9 @@ impl Worker {
         if has_local_steps && client.flight.runs > 0 {
             return Err(Stop::Wait(Wait::Replies));
         }
+        let pass = self.admit_transaction(id)?;
+        let client = &mut self.clients[id];
+        let session = &mut client.session;
         let transaction =
             session.transaction.take().ok_or_else(|| Stop::error("ERR EXEC without MULTI"))?;
         if transaction.is_spoiled {
@@ -160,17 +168,20 @@ impl Worker {
             return Ok(());
         }
         let link = link?;
-        let (wire, steps) = self.plan(id, transaction.queued)?;
+        let (wire, steps) = self.plan(id, transaction.queued, pass.as_ref())?;
+        self.enter_scripts(link, pass.as_ref());
 
         // Had MULTI failed, the commands would run one by one and their replies be misread.
         self.send(link, Commands::one(&["MULTI"]), Handler::Expect(b"+OK\r\n".into()));
         if !has_local_steps {
             let shape = Box::new(|replies: &[u8], out: &mut Vec<u8>| assemble(replies, steps, out));
             self.submit(id, link, &wire.bytes, wire.count, Handler::Shape(shape));
+            self.leave_scripts(link, pass);
             return Ok(());
         }
         let (sender, replies) = futures_channel::oneshot::channel();
         self.send_then(link, wire, |_, replies| drop(sender.send(replies.map(<[u8]>::to_vec))));
+        self.leave_scripts(link, pass);
         let answer = Answer::later(async move {
             let replies = replies.await.map_err(|_| crate::backend::Failure::MayHaveRun)??;
             let steps = if committed(&replies).is_some() {
@@ -189,6 +200,7 @@ impl Worker {
         &mut self,
         id: ClientId,
         queued: Vec<(Command, RequestBuf)>,
+        pass: Option<&Pass>,
     ) -> Result<(Commands, Vec<Step>), Stop> {
         let (mut scope, mut wire) = (self.scope(id)?, Commands::default());
         let mut steps = Vec::with_capacity(queued.len());
@@ -202,8 +214,8 @@ impl Worker {
                     steps.push(Step::Local(command, buffer));
                     continue;
                 }
-                Action::Script(kind) => {
-                    self.translate_script(&scope, kind, command, request, &mut wire.bytes)
+                Action::Script(_) => {
+                    self.translate_script(&scope, pass, command, request, &mut wire.bytes)
                 }
                 _ => scope.translate(command, request, &mut wire.bytes),
             };

@@ -1,32 +1,106 @@
-//! Scripts and functions.
+//! Scripts and functions. `cotenant_scripts` wraps them; this decides when and as whom they run.
+//!
+//! ```text
+//! AUTH <tenant's user>    must be +OK
+//! EVALSHA, FCALL, or a whole transaction
+//! AUTH <pool's user>      must be +OK
+//! PING <nonce>            must come back here, or replies may be out of step
+//! ```
+//!
+//! If any of these is not as it must be, the link is closed and delivers nothing more. After a
+//! failed AUTH the script arrives with the pool's rights, which its wrapper notices and refuses.
 
-use cotenant_commands::{Command, Refusal, Script};
+mod cache;
+mod functions;
+mod manage;
+mod pace;
+mod run;
+mod user;
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use cotenant_commands::{Command, Script};
 use cotenant_resp::Request;
+use cotenant_scripts::{FunctionNames, Rejected};
+use cotenant_tenancy::{TenantId, config};
 
 use crate::client::ClientId;
-use crate::request::{Scope, Stop, Translation, refuse};
+use crate::request::{Scope, Stop, Translation};
 use crate::worker::Worker;
+pub use cache::PoolScripts;
+pub use run::Pass;
+
+/// What all workers share of one tenant's scripts.
+pub struct TenantScripts {
+    cache: cache::TenantCache,
+    pace: pace::Pace,
+    function_names: FunctionNames,
+}
+
+impl TenantScripts {
+    pub fn new(tenant: &TenantId) -> Self {
+        let function_names = FunctionNames::new(tenant);
+        Self { cache: Default::default(), pace: Default::default(), function_names }
+    }
+}
+
+/// What one worker knows of them.
+#[derive(Default)]
+pub struct LocalScripts {
+    user: RefCell<user::State>,
+}
+
+impl From<Rejected> for Stop {
+    fn from(rejected: Rejected) -> Self {
+        Self::Error(rejected.0)
+    }
+}
+
+/// The tenant's settings, if they allow scripts.
+fn settings(scope: &Scope, command: Command) -> Result<Arc<config::Tenant>, Stop> {
+    let (settings, user, name) = (scope.tenant.settings(), &scope.tenant.id, command.name);
+    match settings.scripts.enabled {
+        true => Ok(settings),
+        false => Err(Stop::error(format!(
+            "NOPERM User {user} has no permissions to run the '{name}' command: scripts are off"
+        ))),
+    }
+}
 
 impl Worker {
     pub fn run_script(
         &mut self,
         id: ClientId,
-        _: Script,
+        kind: Script,
         command: Command,
-        _: Request,
+        request: Request,
     ) -> Result<(), Stop> {
-        Err(refuse(&*self.tenant(id)?, command, Refusal::Unreviewed))
+        let scope = self.scope(id)?;
+        let settings = settings(&scope, command)?;
+        match kind {
+            Script::Run => self.start_script(id, &scope, &settings.scripts, command, request),
+            Script::Manage if command.name.starts_with("script|") => {
+                self.manage_scripts(id, &scope, command, request)
+            }
+            Script::Manage => self.manage_functions(id, scope, command, request),
+        }
     }
 
-    /// Inside a transaction.
+    /// Inside a transaction, which has passed `admit_transaction`.
     pub fn translate_script(
         &mut self,
         scope: &Scope,
-        _: Script,
+        pass: Option<&Pass>,
         command: Command,
-        _: Request,
-        _: &mut Vec<u8>,
+        request: Request,
+        out: &mut Vec<u8>,
     ) -> Result<Translation, Stop> {
-        Err(refuse(&scope.tenant, command, Refusal::Unreviewed))
+        settings(scope, command)?;
+        match (command.name.split_once('|'), pass) {
+            (Some(("script", _)), _) => self.queue_management(scope, command, request, out),
+            (None, Some(pass)) => self.queue_script(scope, pass, command, request, out),
+            _ => Err(Stop::error("ERR FUNCTION is not allowed inside a transaction here")),
+        }
     }
 }

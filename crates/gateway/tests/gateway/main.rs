@@ -3,11 +3,14 @@
 mod blocking;
 mod bounds;
 mod differential;
+mod functions;
 mod keyspace;
 mod lifecycle;
 mod login;
 mod outages;
 mod rig;
+mod scripts;
+mod scripts_walls;
 mod server_commands;
 mod transactions;
 mod workload;
