@@ -55,13 +55,13 @@ pub struct Metadata {
 
 /// Reads keys one at a time, in memory that does not depend on the size of the data.
 ///
-/// The file is known to be whole only when `next_key` has returned `None`.
+/// The file is known to be whole only when `read_key` has returned false.
 pub struct Reader<'a> {
     input: Input<'a>,
     magic: Family,
     metadata: Metadata,
     values: ValueReader,
-    key: Key,
+    db: u32,
     finished: bool,
 }
 
@@ -86,8 +86,7 @@ impl<'a> Reader<'a> {
             trailing_bytes: 0,
         };
         let values = ValueReader::new(magic, Model::new(server));
-        let mut reader =
-            Self { input, magic, metadata, values, key: Key::default(), finished: false };
+        let mut reader = Self { input, magic, metadata, values, db: 0, finished: false };
         while reader.input.peek(1)? == [opcode::AUX] {
             reader.input.skip(1)?;
             reader.read_aux()?;
@@ -100,10 +99,11 @@ impl<'a> Reader<'a> {
         &self.metadata
     }
 
-    pub fn next_key(&mut self) -> Result<Option<&Key>> {
-        (self.key.expires_at_ms, self.key.idle_secs, self.key.frequency) = (None, None, None);
+    /// Reads the next key into `key`, reusing its buffers. False at the end of the file.
+    pub fn read_key(&mut self, key: &mut Key) -> Result<bool> {
+        (key.expires_at_ms, key.idle_secs, key.frequency) = (None, None, None);
         while !self.finished {
-            let (input, key) = (&mut self.input, &mut self.key);
+            let input = &mut self.input;
             match input.byte()? {
                 opcode::EXPIRE_MS => key.expires_at_ms = Some(i64::from_le_bytes(input.array()?)),
                 opcode::EXPIRE_SECS => {
@@ -113,12 +113,12 @@ impl<'a> Reader<'a> {
                 opcode::FREQUENCY => key.frequency = Some(input.byte()?),
                 code @ (opcode::RAM_LRU | opcode::BY_FAMILY..) => self.read_record(code)?,
                 value_type => {
-                    self.values.read(input, value_type, key)?;
-                    return Ok(Some(&self.key));
+                    key.db = self.db;
+                    return self.values.read(input, value_type, key).map(|()| true);
                 }
             }
         }
-        Ok(None)
+        Ok(false)
     }
 
     fn read_record(&mut self, code: u8) -> Result<()> {
@@ -126,7 +126,7 @@ impl<'a> Reader<'a> {
         match code {
             opcode::SELECT => {
                 let db = u32::try_from(input.length()?);
-                self.key.db = db.map_err(|_| input.damaged("a database number is out of range"))?;
+                self.db = db.map_err(|_| input.damaged("a database number is out of range"))?;
             }
             opcode::AUX => self.read_aux()?,
             opcode::RESIZE => input.skip_lengths(2)?,

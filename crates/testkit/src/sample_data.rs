@@ -64,12 +64,15 @@ fn now_ms() -> u64 {
 }
 
 /// `count` items after `start`, in commands of at most 500.
-fn collection(start: &str, count: u64, mut item: impl FnMut(u64) -> Command) -> Vec<Command> {
-    let batch = |first: u64| {
+pub fn collection(
+    start: String,
+    count: u64,
+    mut item: impl FnMut(u64) -> Command,
+) -> impl Iterator<Item = Command> {
+    (0..count).step_by(500).map(move |first| {
         let items = (first..count.min(first + 500)).flat_map(&mut item);
-        words(start).into_iter().chain(items).collect()
-    };
-    (0..count).step_by(500).map(batch).collect()
+        words(&start).into_iter().chain(items).collect()
+    })
 }
 
 /// Every type that `flavor` has, in each of its encodings, in databases 0 and 3.
@@ -90,28 +93,28 @@ pub fn every_type(flavor: Flavor) -> Vec<Command> {
     {
         let name = format!("{count}x{width}");
         let mut text = |i: u64| format!("{i:03}{}", random.token(width - 3));
-        all.extend(collection(&format!("RPUSH list:{name}"), count, |i| vec![text(i)]));
-        all.extend(collection(&format!("SADD set:{name}"), count, |i| vec![text(i)]));
-        all.extend(collection(&format!("HSET hash:{name}"), count, |i| {
+        all.extend(collection(format!("RPUSH list:{name}"), count, |i| vec![text(i)]));
+        all.extend(collection(format!("SADD set:{name}"), count, |i| vec![text(i)]));
+        all.extend(collection(format!("HSET hash:{name}"), count, |i| {
             vec![format!("f{i}"), text(i)]
         }));
-        all.extend(collection(&format!("ZADD zset:{name}"), count, |i| {
+        all.extend(collection(format!("ZADD zset:{name}"), count, |i| {
             vec![format!("{i}.5"), text(i)]
         }));
         let number = |i: u64| vec![(i << (width % 50)).to_string()];
-        all.extend(collection(&format!("SADD integers:{name}"), count, number));
-        all.extend(collection(&format!("RPUSH numbers:{name}"), count, number));
+        all.extend(collection(format!("SADD integers:{name}"), count, number));
+        all.extend(collection(format!("RPUSH numbers:{name}"), count, number));
         all.extend((1..=count).map(|i| words(&format!("XADD stream:{name} {i}-1 f {}", text(i)))));
         all.push(words(&format!("PEXPIREAT hash:{name} {}", now_ms() + DAY_MS + count)));
         if matches!(flavor, Flavor::Redis8 | Flavor::Valkey9) {
             let key = format!("field-ttl:{name}");
-            all.extend(collection(&format!("HSET {key}"), count, |i| {
+            all.extend(collection(format!("HSET {key}"), count, |i| {
                 vec![format!("f{i}"), text(i)]
             }));
             all.push(words(&format!("HEXPIRE {key} 90000 FIELDS 2 f0 f2")));
         }
         if flavor == Flavor::Redis8 {
-            all.extend(collection(&format!("ARINSERT array:{name}"), count, |i| vec![text(i)]));
+            all.extend(collection(format!("ARINSERT array:{name}"), count, |i| vec![text(i)]));
         }
     }
     let mut lines = vec![
@@ -158,7 +161,7 @@ pub fn tenants(count: u64, faults: bool) -> impl Iterator<Item = Command> {
         let size = random.long_tailed(if id.is_multiple_of(10_000) { 2000 } else { 3 }, 4000);
         let r = &mut random;
         let mut grow = |verb: &str, name: &str, item: &dyn Fn(&mut Seeded, u64) -> Command| {
-            collection(&format!("{verb} {prefix}:{name}:{id}"), size, |i| item(r, i))
+            collection(format!("{verb} {prefix}:{name}:{id}"), size, |i| item(r, i)).collect()
         };
         let set = |name: &str, value: String, expiry: Option<u64>| {
             let mut command = vec!["SET".into(), format!("{prefix}:{name}:{id}"), value];
@@ -189,10 +192,11 @@ pub fn tenants(count: u64, faults: bool) -> impl Iterator<Item = Command> {
 fn planted_hashes(giant_fields: u64) -> Vec<Command> {
     let mut random = Seeded(2);
     let item = |i| vec![format!("item{i}"), random.token(20)];
-    let mut all = collection("HSET tenant:t1:basket:all", giant_fields.max(6000), item);
+    let mut all: Vec<_> =
+        collection("HSET tenant:t1:basket:all".into(), giant_fields.max(6000), item).collect();
     for id in 0..3 {
         let item = |i| vec![format!("f{i}"), random.token(if i % 100 == 0 { 6000 } else { 15 })];
-        all.extend(collection(&format!("HSET tenant:t5:doc:{id}"), 3000, item));
+        all.extend(collection(format!("HSET tenant:t5:doc:{id}"), 3000, item));
     }
     all
 }

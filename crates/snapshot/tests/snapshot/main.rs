@@ -16,7 +16,8 @@ use cotenant_testkit::{Flavor, Server};
 
 fn read_all(source: impl Read) -> Result<(Vec<Key>, Metadata), Error> {
     let (mut reader, mut keys) = (Reader::new(source)?, Vec::new());
-    while let Some(key) = reader.next_key()? {
+    let mut key = Key::default();
+    while reader.read_key(&mut key)? {
         keys.push(key.clone());
     }
     Ok((keys, reader.metadata().clone()))

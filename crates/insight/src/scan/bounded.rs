@@ -1,0 +1,133 @@
+//! Containers whose size does not grow with the number of keys.
+
+use std::hash::Hash;
+
+use foldhash::HashMap;
+
+use crate::report::{OTHERS, Tally};
+use crate::text;
+
+/// A map that forgets its lighter half when it is full. What is frequent stays, and its totals
+/// are then lower bounds.
+pub struct Heaviest<K, V> {
+    pub map: HashMap<K, V>,
+    capacity: usize,
+    weight: fn(&V) -> u64,
+}
+
+impl<K: Hash + Eq, V> Heaviest<K, V> {
+    pub fn new(capacity: usize, weight: fn(&V) -> u64) -> Self {
+        Self { map: HashMap::default(), capacity, weight }
+    }
+
+    #[inline]
+    pub fn entry(&mut self, key: K, new: impl FnOnce() -> V) -> &mut V {
+        if self.map.len() >= self.capacity {
+            self.forget_lighter_half();
+        }
+        self.map.entry(key).or_insert_with(new)
+    }
+
+    fn forget_lighter_half(&mut self) {
+        let mut weights: Vec<u64> = self.map.values().map(self.weight).collect();
+        let median = *weights.select_nth_unstable(self.capacity / 2).1;
+        // Draining leaves no tombstones, which would make the table grow.
+        let kept: Vec<_> =
+            self.map.drain().filter(|(_, value)| (self.weight)(value) > median).collect();
+        self.map.extend(kept);
+    }
+}
+
+/// The items with the highest scores.
+pub struct Top<T> {
+    items: Vec<(u64, T)>,
+    count: usize,
+    floor: u64,
+}
+
+impl<T> Top<T> {
+    pub fn new(count: usize) -> Self {
+        Self { items: Vec::new(), count, floor: 0 }
+    }
+
+    #[inline]
+    pub fn offer(&mut self, score: u64, item: impl FnOnce() -> T) {
+        if score > self.floor {
+            self.items.push((score, item()));
+            if self.items.len() == 2 * self.count {
+                self.trim();
+                self.floor = self.items[self.count - 1].0;
+            }
+        }
+    }
+
+    fn trim(&mut self) {
+        self.items.sort_by_key(|(score, _)| std::cmp::Reverse(*score));
+        self.items.truncate(self.count);
+    }
+
+    pub fn into_sorted(mut self) -> Vec<T> {
+        self.trim();
+        self.items.into_iter().map(|(_, item)| item).collect()
+    }
+}
+
+/// Exact totals by name, up to a number of names. Later names share one row.
+pub struct Ledger {
+    ids: HashMap<Box<[u8]>, u32>,
+    tallies: Vec<Tally>,
+}
+
+impl Ledger {
+    pub const MAX_NAMES: usize = 100_000;
+    /// The id of the shared row.
+    pub const OTHERS: u32 = 0;
+
+    pub fn new() -> Self {
+        Self { ids: HashMap::default(), tallies: vec![Tally::default()] }
+    }
+
+    /// Returns the name's id.
+    #[inline]
+    pub fn add(&mut self, name: &[u8], tally: &Tally) -> u32 {
+        let id = match self.ids.get(name) {
+            Some(&id) => id,
+            None if self.ids.len() == Self::MAX_NAMES => Self::OTHERS,
+            None => {
+                self.tallies.push(Tally::default());
+                *self.ids.entry(name.into()).or_insert(self.tallies.len() as u32 - 1)
+            }
+        };
+        self.tallies[id as usize].add(tally);
+        id
+    }
+
+    pub fn into_rows(self) -> impl Iterator<Item = (String, Tally)> {
+        let names = self.ids.into_iter().map(|(name, id)| (text::name(&name), id));
+        (names.chain([(OTHERS.into(), Self::OTHERS)]))
+            .map(move |(name, id)| (name, self.tallies[id as usize]))
+            .filter(|(_, tally)| tally.keys > 0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_frequent_item_outlives_a_flood_of_rare_ones() {
+        let mut counts = Heaviest::new(64, |count| *count);
+        for item in 0..100_000 {
+            *counts.entry(if item % 10 == 0 { 0 } else { item }, || 0) += 1;
+            assert!(counts.map.len() <= 64);
+        }
+        assert_eq!(counts.map[&0], 10_000);
+    }
+
+    #[test]
+    fn the_top_scores_are_kept_in_any_order() {
+        let mut top = Top::new(3);
+        (0..1000).map(|i| i * 7 % 1000).for_each(|score| top.offer(score, || score));
+        assert_eq!(top.into_sorted(), [999, 998, 997]);
+    }
+}
