@@ -1,8 +1,8 @@
 //! The command line: arguments in, rendering out.
 
+mod analysis;
 #[cfg(feature = "kafka")]
 mod kafka;
-#[allow(dead_code)]
 mod output;
 
 use std::io;
@@ -24,12 +24,15 @@ enum Command {
     #[cfg(feature = "kafka")]
     #[command(subcommand)]
     Kafka(Box<kafka::Command>),
+    #[command(flatten)]
+    Analysis(analysis::Command),
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         #[cfg(feature = "kafka")]
         Command::Kafka(command) => kafka::run(*command),
+        Command::Analysis(command) => analysis::run(command),
     }
 }
 

@@ -8,6 +8,7 @@ use std::io::{self, BufWriter, Write};
 
 use clap::{Args, ValueEnum};
 use comfy_table::{CellAlignment, Table, presets};
+pub use cotenant_insight::text::human_bytes;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -138,7 +139,7 @@ impl<W: Write> RowWriter<W> {
     }
 }
 
-fn table_cell(column: &str, value: Option<&Value>) -> String {
+pub fn table_cell(column: &str, value: Option<&Value>) -> String {
     let is_size = column == "bytes" || column.ends_with("_bytes");
     match value {
         None | Some(Value::Null) => "-".into(),
@@ -180,18 +181,6 @@ pub fn inert(text: &str) -> Cow<'_, str> {
         if is_active(c) { out.extend(c.escape_default()) } else { out.push(c) }
     }
     out.into()
-}
-
-/// A size such as `512 B` or `1.5 MiB`.
-pub fn human_bytes(bytes: f64) -> String {
-    let mut size = bytes;
-    for unit in ["B", "KiB", "MiB", "GiB", "TiB"] {
-        if size.abs() < 1024.0 {
-            return format!("{size:.*} {unit}", usize::from(unit != "B"));
-        }
-        size /= 1024.0;
-    }
-    format!("{size:.1} PiB")
 }
 
 #[cfg(test)]
