@@ -1,6 +1,7 @@
 //! The command line: arguments in, rendering out.
 
 mod analysis;
+mod gateway;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod output;
@@ -20,6 +21,8 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    #[command(flatten)]
+    Gateway(gateway::Command),
     /// Many tenants on a shared Kafka topic
     #[cfg(feature = "kafka")]
     #[command(subcommand)]
@@ -30,6 +33,7 @@ enum Command {
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Gateway(command) => gateway::run(command),
         #[cfg(feature = "kafka")]
         Command::Kafka(command) => kafka::run(*command),
         Command::Analysis(command) => analysis::run(command),

@@ -93,6 +93,7 @@ impl Worker {
     pub fn close(&mut self, id: ClientId, reason: Reason) {
         let client = &mut self.clients[id];
         let Some(mut stream) = client.stream.take() else { return };
+        self.shared.count_disconnect(reason);
         if !reason.is_routine() {
             let tenant = client.session.tenant.as_ref().map(|tenant| tenant.id.as_str());
             let (peer, why) = (client.peer, reason.as_str());
@@ -111,7 +112,7 @@ impl Worker {
         drop(stream);
         client.outbox.abandon();
         (client.input, client.parser) = (Buffer::default(), RequestParser::default());
-        self.shared.count_disconnect(reason);
+
         self.forget_session(id);
         self.interrupt_block(id);
         self.settle(id);

@@ -163,6 +163,10 @@ fn limits(source: &Source, section: &LimitsSection) -> Result<Limits> {
 }
 
 fn pool(source: &Source, name: &Spanned<String>, section: &PoolSection) -> Result<Pool> {
+    if !TenantId::is_valid(name.get_ref().as_bytes()) {
+        let message = "a pool's name is 1 to 64 of the characters A-Z, a-z, 0-9, _ and -";
+        return Err(source.at(name.span(), message));
+    }
     let PoolSection { url, url_env, url_file, password, password_env, password_file, .. } = section;
     let url = SecretSetting { name: "url", inline: url, env: url_env, file: url_file };
     let password = SecretSetting {

@@ -1,0 +1,90 @@
+//! The admin listener. Every route but the health checks needs the bearer token.
+
+mod metrics;
+
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::StatusCode;
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use cotenant_gateway::Gateway;
+use cotenant_tenancy::{PasswordHash, Secret};
+use parking_lot::RwLock;
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+
+#[derive(Clone)]
+pub struct Admin {
+    gateway: Arc<Gateway>,
+    token: Arc<RwLock<Option<PasswordHash>>>,
+}
+
+impl Admin {
+    /// It accepts no token until it is given one.
+    pub fn new(gateway: Arc<Gateway>) -> Self {
+        Self { gateway, token: Arc::default() }
+    }
+
+    pub fn set_token(&self, token: Option<&Secret>) {
+        *self.token.write() = token.map(Secret::hash);
+    }
+
+    pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
+        let routes = Router::new()
+            .route("/api/v1/tenants", get(tenants))
+            .route("/api/v1/pools", get(pools))
+            .route("/metrics", get(prometheus))
+            .fallback(async || error(StatusCode::NOT_FOUND, "there is no such route"))
+            .layer(middleware::from_fn_with_state(self.clone(), require_token))
+            .route("/healthz", get(async || "alive\n"))
+            .route("/readyz", get(readiness));
+        axum::serve(listener, routes.with_state(self)).await
+    }
+}
+
+fn error(status: StatusCode, message: &str) -> Response {
+    (status, Json(json!({ "error": message }))).into_response()
+}
+
+async fn require_token(State(admin): State<Admin>, request: Request, next: Next) -> Response {
+    let header = request.headers().get(AUTHORIZATION).map(|header| header.as_bytes());
+    let given = header
+        .and_then(|header| header.split_at_checked("Bearer ".len()))
+        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
+        .map(|(_, token)| PasswordHash::of(token.trim_ascii()));
+    if given.is_some() && given == *admin.token.read() {
+        return next.run(request).await;
+    }
+    let refusal =
+        error(StatusCode::UNAUTHORIZED, "send the admin token as `Authorization: Bearer TOKEN`");
+    ([(WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
+}
+
+async fn readiness(State(admin): State<Admin>) -> (StatusCode, &'static str) {
+    if admin.gateway.is_draining() {
+        (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
+    } else if admin.gateway.status().pools.iter().any(|pool| pool.up) {
+        (StatusCode::OK, "ready\n")
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, "no pool is up\n")
+    }
+}
+
+async fn tenants(State(admin): State<Admin>) -> Json<Value> {
+    Json(json!({ "tenants": admin.gateway.status().tenants }))
+}
+
+async fn pools(State(admin): State<Admin>) -> Json<Value> {
+    Json(json!({ "pools": admin.gateway.status().pools }))
+}
+
+async fn prometheus(State(admin): State<Admin>) -> Response {
+    match metrics::render(admin.gateway.status()) {
+        Ok(text) => ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response(),
+        Err(_) => error(StatusCode::INTERNAL_SERVER_ERROR, "the metrics could not be written"),
+    }
+}

@@ -1,0 +1,99 @@
+//! Each proxy with one worker, in front of the same server.
+
+use std::fs;
+use std::process::{Command, Stdio};
+
+use cotenant_testkit::{Client, Process, Server, free_port, tools_dir};
+
+pub struct Proxy {
+    pub name: &'static str,
+    pub process: Process,
+    pub port: u16,
+    pub login: Option<(&'static str, &'static str)>,
+}
+
+impl Proxy {
+    pub fn cotenant(server: &Server, name: &'static str, tenants: usize) -> Self {
+        let tenants: String =
+            (0..tenants).map(|n| format!("[tenants.tenant{n}]\npassword = 'secret'\n")).collect();
+        let config = format!(
+            "listen = '127.0.0.1:PORT'\nworkers = 1\n[pools.main]\nurl = '{}'\n{tenants}",
+            server.url()
+        );
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cotenant"));
+        let proxy = Self::start(name, server, command.args(["serve", "--config"]), &config);
+        Self { login: Some(("tenant0", "secret")), ..proxy }
+    }
+
+    pub fn twemproxy(server: &Server) -> Self {
+        let config = format!(
+            "main:\n  listen: 127.0.0.1:PORT\n  redis: true\n  servers:\n   - 127.0.0.1:{}:1\n",
+            server.port()
+        );
+        let mut command = Command::new("nutcracker");
+        command.args([
+            "--stats-addr",
+            "127.0.0.1",
+            "--stats-port",
+            &free_port().to_string(),
+            "--conf-file",
+        ]);
+        Self::start("twemproxy", server, &mut command, &config)
+    }
+
+    pub fn haproxy(server: &Server) -> Self {
+        let config = format!(
+            "global\n nbthread 1\n maxconn 2000\nlisten redis\n mode tcp\n bind 127.0.0.1:PORT\n \
+             timeout connect 5s\n timeout client 10m\n timeout server 10m\n server main 127.0.0.1:{}\n",
+            server.port()
+        );
+        Self::start("HAProxy (TCP)", server, Command::new("haproxy").args(["-db", "-f"]), &config)
+    }
+
+    pub fn envoy(server: &Server) -> Self {
+        let config = format!(
+            "static_resources:
+  listeners:
+  - address: {{socket_address: {{address: 127.0.0.1, port_value: PORT}}}}
+    filter_chains:
+    - filters:
+      - name: envoy.filters.network.redis_proxy
+        typed_config:
+          '@type': type.googleapis.com/envoy.extensions.filters.network.redis_proxy.v3.RedisProxy
+          stat_prefix: redis
+          settings: {{op_timeout: 30s}}
+          prefix_routes: {{catch_all_route: {{cluster: main}}}}
+  clusters:
+  - name: main
+    load_assignment:
+      cluster_name: main
+      endpoints:
+      - lb_endpoints:
+        - endpoint: {{address: {{socket_address: {{address: 127.0.0.1, port_value: {}}}}}}}
+",
+            server.port()
+        );
+        let mut command = Command::new(tools_dir().join("envoy/bin/envoy"));
+        command.args(["--concurrency", "1", "--disable-hot-restart", "--config-path"]);
+        Self::start("Envoy", server, &mut command, &config)
+    }
+
+    /// `command` takes the path of its configuration last; `PORT` in that stands for its port.
+    fn start(name: &'static str, server: &Server, command: &mut Command, config: &str) -> Self {
+        let port = free_port();
+        let path = server.dir().join(format!("{port}.yaml"));
+        fs::write(&path, config.replace("PORT", &port.to_string())).expect("write a configuration");
+        let mut process =
+            Process::spawn(command.arg(path).stdout(Stdio::null()).stderr(Stdio::null()));
+        assert!(process.wait_for_port(port), "{name} exited at start");
+        Self { name, process, port, login: None }
+    }
+
+    pub fn client(&self) -> Client {
+        let mut client = Client::connect(self.port);
+        if let Some((user, password)) = self.login {
+            client.ok(&format!("AUTH {user} {password}"));
+        }
+        client
+    }
+}

@@ -1,0 +1,50 @@
+//! `serve`, `check` and `demo`.
+
+mod demo;
+mod logging;
+mod serve;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Subcommand};
+use cotenant_tenancy::config::Config;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Start a local server, a gateway and three busy tenants, and print URLs to try
+    Demo(demo::Flags),
+    /// Run the gateway. SIGHUP reloads its file; SIGTERM drains it
+    Serve {
+        #[command(flatten)]
+        file: ConfigFlag,
+        #[command(flatten)]
+        logging: logging::Flags,
+    },
+    /// Validate a configuration file
+    Check(ConfigFlag),
+}
+
+#[derive(Args)]
+pub struct ConfigFlag {
+    /// The configuration file
+    #[arg(long, short, value_name = "FILE", env = "COTENANT_CONFIG")]
+    config: PathBuf,
+}
+
+pub fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Demo(flags) => demo::run(flags)?,
+        Command::Serve { file, logging } => {
+            logging.install();
+            serve::run(&file.config)?;
+        }
+        Command::Check(file) => {
+            let config = Config::load(&file.config)?;
+            config.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+            let (pools, tenants) = (config.pools.len(), config.tenants.len());
+            println!("{} is valid (pools: {pools}, tenants: {tenants})", file.config.display());
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,5 @@
+//! `serve`, `check` and `demo` as processes.
+
+mod cli;
+mod floods;
+mod served;
