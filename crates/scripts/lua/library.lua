@@ -31,10 +31,7 @@ function api.register_function(...)
   })
 end
 
-local loading = {
-  redis = api, server = api, ['redis.log'] = api.log, [':rep'] = cotenant_keep,
-  ['redis.register_function'] = api.register_function,
-}
+local loading = { redis = api, server = api, ['redis.log'] = api.log, [':rep'] = cotenant_keep }
 cotenant_ticks, cotenant_guard = 1 / 0, function(name) return loading[name] end
 cotenant_body()
 cotenant_guard = guard

@@ -133,10 +133,10 @@ impl Editor<'_> {
             match (name, field) {
                 ("redis" | "server", Some(field)) if FREE_API.contains(&field) => {}
                 ("redis" | "server", Some(field @ ("call" | "pcall"))) => self.call(global, field),
-                (
-                    "redis" | "server",
-                    Some(field @ ("log" | "acl_check_cmd" | "register_function")),
-                ) => {
+                ("redis" | "server", Some("register_function")) => {
+                    self.guard(global.name.span(), name);
+                }
+                ("redis" | "server", Some(field @ ("log" | "acl_check_cmd"))) => {
                     self.needs.any_command |= field == "acl_check_cmd";
                     self.guard_field(global, &format!("redis.{field}"));
                 }

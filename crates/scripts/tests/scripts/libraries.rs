@@ -92,11 +92,10 @@ fn functions_run_as_on_a_private_server() {
         redis.register_function{function_name='read', callback=set, flags={'no-writes'}}";
     for mut fixture in Fixture::each() {
         assert_eq!(load(&fixture, source), fixture.private.call(&["FUNCTION", "LOAD", source]));
-        for name in ["set", "away", "SET", "fail", "read", "nosuch"] {
+        for name in ["set", "away", "SET", "fail", "read", "late", "nosuch"] {
             let expected = fixture.private.call(&["FCALL", name, "1", "k", "v"]);
             assert_eq!(call(&mut fixture, name), expected, "{name}");
         }
-        assert!(call(&mut fixture, "late").error().contains("attempt to call"));
     }
 }
 
