@@ -39,6 +39,9 @@ pub struct TenantStatus {
     pub own_links: usize,
     pub buffered_bytes: usize,
     pub failed_logins: u64,
+    pub cached_script_bytes: usize,
+    /// Scripts that ran over 100 ms.
+    pub slow_scripts: u64,
 }
 
 impl Status {
@@ -58,6 +61,8 @@ impl Status {
             own_links: tenant.own_links.load(Relaxed),
             buffered_bytes: tenant.buffered_bytes.load(Relaxed),
             failed_logins: tenant.logins.failures(),
+            cached_script_bytes: tenant.scripts.cached_bytes(),
+            slow_scripts: tenant.scripts.slow_count(),
         });
         let mut tenants: Vec<_> = tenants.collect();
         tenants.sort_by(|a, b| a.id.cmp(&b.id));

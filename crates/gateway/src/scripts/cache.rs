@@ -206,6 +206,10 @@ impl TenantCache {
         self.0.lock().remove(sha);
     }
 
+    pub fn bytes(&self) -> usize {
+        self.0.lock().bytes
+    }
+
     pub fn clear(&self) {
         *self.0.lock() = Entries::default();
     }

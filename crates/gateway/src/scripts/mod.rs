@@ -11,9 +11,11 @@
 //! failed AUTH the script arrives with the pool's rights, which its wrapper notices and refuses.
 
 mod cache;
+mod call;
 mod functions;
 mod manage;
 mod pace;
+mod pass;
 mod run;
 mod user;
 
@@ -29,7 +31,7 @@ use crate::client::ClientId;
 use crate::request::{Scope, Stop, Translation};
 use crate::worker::Worker;
 pub use cache::PoolScripts;
-pub use run::Pass;
+pub use pass::Pass;
 
 /// What all workers share of one tenant's scripts.
 pub struct TenantScripts {
@@ -42,6 +44,15 @@ impl TenantScripts {
     pub fn new(tenant: &TenantId) -> Self {
         let function_names = FunctionNames::new(tenant);
         Self { cache: Default::default(), pace: Default::default(), function_names }
+    }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.cache.bytes()
+    }
+
+    /// How many scripts have caused a cool-down.
+    pub fn slow_count(&self) -> u64 {
+        self.pace.slow_count()
     }
 }
 

@@ -25,6 +25,7 @@ pub struct Pace(Mutex<State>);
 struct State {
     /// When the cool-down began, and how long its slow scripts ran.
     slow: Option<(Instant, Duration)>,
+    slow_count: u64,
     quick: HashSet<Sha>,
     on_trial: bool,
     /// Whether the script on trial, or one beside it, was slow.
@@ -62,6 +63,12 @@ impl Worker {
     }
 }
 
+impl Pace {
+    pub fn slow_count(&self) -> u64 {
+        self.0.lock().slow_count
+    }
+}
+
 impl State {
     /// By the current setting, so that a reload can end a cool-down.
     fn is_cooling(&mut self, tenant: &Tenant, now: Instant) -> bool {
@@ -79,6 +86,7 @@ pub fn note_slow(tenant: &Tenant, elapsed: Duration) {
     let (_, ran) = state.slow.get_or_insert((now, Duration::ZERO));
     // A script can forge a report about itself, so the time may be anything.
     *ran = ran.saturating_add(elapsed).min(Duration::from_secs(3600));
+    state.slow_count += 1;
     state.failed_trial = true;
     state.quick.clear();
 }

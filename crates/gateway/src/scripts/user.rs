@@ -125,7 +125,7 @@ async fn prepare(
     let (name, password) = match user {
         ScriptUser::Supplied { name, password } => (name.clone(), password.expose().to_owned()),
         _ => {
-            let (name, password) = provisioned_login(tenant, pool);
+            let (name, password) = provisioned_login(tenant, pool, facts);
             let hash = format!("#{}", hex::encode(Sha256::digest(&password)));
             let start = ["ACL", "SETUSER", &name, "reset", "on", &hash].map(Vec::from);
             let rules = acl_rules(&tenant.namespace, &facts.table);
@@ -143,11 +143,13 @@ async fn prepare(
     Ok(Logins { enter: enter().bytes, leave: leave().bytes })
 }
 
-/// The same on every gateway, and known only to those who have the pool's own login.
-fn provisioned_login(tenant: &LocalTenant, pool: &Pool) -> (String, String) {
+/// The same on every gateway, and known only to those who can log in as the pool's user. The run
+/// id keeps it secret if a server that had no password is given one.
+fn provisioned_login(tenant: &LocalTenant, pool: &Pool, facts: &Facts) -> (String, String) {
     let [pool_user, pool_password] = pool.login();
     let name = format!("cotenant:{}:{}", hex::encode(&Sha256::digest(pool_user)[..4]), tenant.id);
-    let secret = Sha256::new().chain_update(&name).chain_update(b" ").chain_update(pool_password);
+    let secret =
+        Sha256::new().chain_update(&name).chain_update(&facts.run_id).chain_update(pool_password);
     (name, hex::encode(secret.finalize()))
 }
 

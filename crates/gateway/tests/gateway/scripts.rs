@@ -149,6 +149,7 @@ fn one_off_scripts_fill_neither_the_gateway_nor_the_server() {
         assert_eq!(eval(&mut client, &format!("return {number} --{padding}")).int(), number);
     }
     assert_eq!(client.call(&["SCRIPT", "EXISTS", &first, &kept]).items(), [0, 1].map(Value::Int));
+    assert!((1..=16 << 20).contains(&rig.gateway.status().tenants[0].cached_script_bytes));
     let cached = rig.server.client().info("number_of_cached_scripts").unwrap();
     assert!(cached.parse::<u32>().unwrap() < 10, "{cached}");
     assert_eq!(client.call(&["EVALSHA", &kept, "0"]), Value::Int(1));
@@ -167,6 +168,7 @@ fn an_endless_script_is_stopped_and_pauses_only_its_tenants_scripts() {
         assert_eq!(eval(&mut neighbour, INCR), Value::Int(count));
         assert_eq!(sibling.run("GET n"), Value::bulk("1"));
     }
+    assert_eq!(rig.gateway.status().tenants.last().unwrap().slow_scripts, 1);
     rig.gateway.reload(&rig.config(&settings(1))).unwrap();
     assert!(client.read().error().contains("Script stopped"));
     assert_eq!(eval(&mut sibling, INCR), Value::Int(3));

@@ -1,0 +1,110 @@
+//! Admitting scripts to a link, and the commands that go around them there.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use cotenant_commands::{Action, Script};
+use cotenant_resp::Frames;
+use cotenant_scripts::{SLOW_SCRIPT, Sha};
+use cotenant_tenancy::config;
+
+use super::pace::Trial;
+use super::user::{Logins, State};
+use crate::backend::{Commands, LinkId};
+use crate::client::ClientId;
+use crate::request::{Stop, Watch};
+use crate::tenant::LocalTenant;
+use crate::worker::Worker;
+
+/// Leave to send scripts now.
+pub struct Pass {
+    tenant: Rc<LocalTenant>,
+    /// `None` for a trusted tenant.
+    pub(super) logins: Option<Rc<Logins>>,
+    pub(super) budget: Duration,
+    trial: Option<Trial>,
+}
+
+impl Pass {
+    pub(super) fn for_retry(&self) -> Self {
+        Self { tenant: self.tenant.clone(), logins: self.logins.clone(), trial: None, ..*self }
+    }
+}
+
+impl Worker {
+    pub(super) fn pass(
+        &mut self,
+        tenant: &Rc<LocalTenant>,
+        settings: &config::Scripts,
+        script: Sha,
+    ) -> Result<Pass, Stop> {
+        let logins = self.script_logins(tenant, &settings.user)?;
+        let trial = self.pace(&tenant.shared, Some(script))?;
+        Ok(Pass { tenant: tenant.clone(), logins, budget: settings.budget, trial })
+    }
+
+    /// For a client's transaction, if that runs scripts. They share the tenant's budget.
+    pub fn admit_transaction(&mut self, id: ClientId) -> Result<Option<Pass>, Stop> {
+        let queued = self.clients[id].session.transaction.iter().flat_map(|its| its.queued());
+        let scripts = queued.filter(|(command, _)| command.action == Action::Script(Script::Run));
+        let mut scripts = scripts.peekable();
+        let Some((command, _)) = scripts.peek().copied() else { return Ok(None) };
+        let names: Vec<Sha> = scripts.map(|(_, call)| Sha::of(call.request().arg(1))).collect();
+        let name = Sha::of(&names.iter().flat_map(Sha::as_bytes).copied().collect::<Vec<_>>());
+        let scope = self.scope(id)?;
+        let admitted = super::settings(&scope, *command)
+            .and_then(|settings| self.pass(&scope.tenant, &settings.scripts, name));
+        let mut pass = match admitted {
+            Err(Stop::Error(cause)) => {
+                self.clients[id].session.transaction = None;
+                self.drop_watch(id, Watch::None);
+                let aborted = b"EXECABORT Transaction discarded because of: ";
+                return Err(Stop::error([&aborted[..], &cause].concat()));
+            }
+            admitted => admitted?,
+        };
+        pass.budget = (pass.budget / names.len() as u32).max(pass.budget.min(SLOW_SCRIPT));
+        Ok(Some(pass))
+    }
+
+    /// Switches the link to the tenant's user.
+    pub fn enter_scripts(&mut self, link: LinkId, pass: Option<&Pass>) {
+        if let Some(Pass { tenant, logins: Some(logins), .. }) = pass {
+            self.switch_user(link, &logins.enter, tenant.clone());
+        }
+    }
+
+    /// Switches the link back, and checks that its replies are still in step.
+    pub fn leave_scripts(&mut self, link: LinkId, pass: Option<Pass>) {
+        let Some(Pass { tenant, logins, trial, .. }) = pass else { return };
+        if let Some(logins) = logins {
+            self.switch_user(link, &logins.leave, tenant.clone());
+        }
+        let mut nonce = [0; 16];
+        hex::encode_to_slice(rand::random::<[u8; 8]>(), &mut nonce).expect("8 bytes are 16 digits");
+        self.send_then(link, Commands::one(&[&b"PING"[..], &nonce]), move |worker, reply| {
+            match reply.map(|reply| Frames::new(reply).next()?.string()) {
+                Ok(Some(echo)) if echo == nonce => trial.into_iter().for_each(Trial::finish),
+                Ok(_) => worker.fail_link(link, "replies after a script are out of step"),
+                // A login that failed unheard of shows only as some later reply being wrong.
+                Err(_) => forget_user(&tenant),
+            }
+        });
+    }
+
+    fn switch_user(&mut self, link: LinkId, login: &[u8], tenant: Rc<LocalTenant>) {
+        self.send_then(link, Commands { bytes: login.to_vec(), count: 1 }, move |worker, reply| {
+            if reply.is_ok_and(|reply| reply != b"+OK\r\n") {
+                forget_user(&tenant);
+                worker.fail_link(link, "a login around a script failed");
+            }
+        });
+    }
+}
+
+fn forget_user(tenant: &LocalTenant) {
+    let mut state = tenant.local_scripts.user.borrow_mut();
+    if matches!(*state, State::Checked(_)) {
+        *state = State::Unknown;
+    }
+}
