@@ -3,7 +3,7 @@
 //! Commands are queued here, not on the server, and EXEC sends the whole transaction at once. So
 //! it can use a shared link; only a watch needs a link of the client's own.
 
-use cotenant_commands::{Action, Command, Flags, Local, rewrite};
+use cotenant_commands::{Action, Command, Flags, Keys, Local, rewrite};
 use cotenant_resp::{Encode, Frame, Frames, Request, RequestBuf};
 
 use super::{Answer, Stop, Translation, database_number};
@@ -216,6 +216,9 @@ impl Worker {
                 }
                 Action::Script(_) => {
                     self.translate_script(&scope, pass, command, request, &mut wire.bytes)
+                }
+                _ if let (Keys::Sort, Some(pass)) = (command.keys, pass) => {
+                    self.queue_sort(&scope, pass, request, &mut wire.bytes)
                 }
                 _ => scope.translate(command, request, &mut wire.bytes),
             };

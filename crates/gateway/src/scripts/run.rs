@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Acquire;
 
 use cotenant_commands::Command;
-use cotenant_resp::{Encode, Request};
+use cotenant_resp::{Encode, Request, RequestBuf};
 use cotenant_scripts::Sha;
 use cotenant_tenancy::config;
 
@@ -101,6 +101,20 @@ impl Worker {
         // With its text: if the server had lost it, the rest of the transaction would still run.
         call.encode(true, out);
         Ok(Translation::Shaped(Box::new(move |reply, out| call.show(reply, out))))
+    }
+
+    /// A confined user may not give SORT patterns, which the wrapper can follow for it.
+    pub fn queue_sort(
+        &mut self,
+        scope: &Scope,
+        pass: &Pass,
+        sort: Request,
+        out: &mut Vec<u8>,
+    ) -> Result<Translation, Stop> {
+        let eval = *self.shared.known_commands.get("eval").expect("EVAL is in the table");
+        let start = [&b"EVAL"[..], b"return redis.pcall(unpack(ARGV))", b"0"];
+        let script = RequestBuf::new(&Vec::from_iter(start.into_iter().chain(sort.args_from(0))));
+        self.queue_script(scope, pass, eval, script.request(), out)
     }
 
     fn target(&self, scope: &Scope, command: Command, request: Request) -> Result<Target, Stop> {

@@ -63,6 +63,8 @@ fn replies_are_those_of_a_private_server() {
         "EVAL|error('inside')|0",
         "SCRIPT|EXISTS|@keys",
         "LMPOP|1|none|LEFT",
+        "RPUSH|l|k|absent",
+        "SORT|l|BY|w*|GET|*",
         "GET|k",
         "EXEC",
         "WATCH|k",

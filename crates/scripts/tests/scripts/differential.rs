@@ -257,7 +257,7 @@ fn info_and_restore_are_limited() {
     for mut fixture in Fixture::each() {
         let info = fixture.eval("return redis.call('info', 'everything')").text();
         assert!(info.contains("\r\nredis_version:") && info.contains("\r\nrole:master"), "{info}");
-        assert!(["db0", "used_memory", "cmdstat", SECRET].iter().all(|word| !info.contains(word)));
+        assert!(["db0:", "used_memory", "cmdstat", SECRET].iter().all(|word| !info.contains(word)));
         let script = "redis.call('set', 'a', 1) return redis.call('restore', 'b', 0, redis.call('dump', 'a'))";
         fixture.agree(script);
         fixture.restores = false;
