@@ -20,10 +20,15 @@ impl Directory {
     /// Keeps the live state of whatever `current` already has, and changes none of it.
     pub fn new(config: &Config, current: Option<&Self>) -> Result<Self, Error> {
         config.listen.ok_or(Error::NothingToServe)?;
-        let pools = config.pools.iter().map(|(name, settings)| {
-            let kept = current.and_then(|c| c.pools.get(name)).filter(|p| p.settings == *settings);
-            (name.clone(), kept.cloned().unwrap_or_else(|| Arc::new(Pool::new(name, settings))))
-        });
+        let pools: BTreeMap<_, _> = config
+            .pools
+            .iter()
+            .map(|(name, settings)| {
+                let kept =
+                    current.and_then(|c| c.pools.get(name)).filter(|p| p.settings == *settings);
+                (name.clone(), kept.cloned().unwrap_or_else(|| Arc::new(Pool::new(name, settings))))
+            })
+            .collect();
         let tenants = config.tenants.iter().map(|(id, settings)| {
             let stranding = |setting| Err(Error::WouldStrandData(id.clone(), setting));
             let tenant = match current.and_then(|current| current.tenants.get(id)) {
@@ -32,14 +37,21 @@ impl Directory {
                     return stranding("naming");
                 }
                 Some(kept) => kept.clone(),
-                None => Arc::new(Tenant::new(id, settings).ok_or(Error::NothingToServe)?),
+                None => {
+                    let tenant = Tenant::new(id, settings).ok_or(Error::NothingToServe)?;
+                    let records = pools[&tenant.pool].records.lock();
+                    tenant.set_stored(
+                        records.by_tenant.get(id.as_str()).copied().unwrap_or_default(),
+                    );
+                    Arc::new(tenant)
+                }
             };
             Ok((id.clone(), tenant))
         });
         Ok(Self {
             limits: config.limits.clone(),
-            pools: pools.collect(),
             tenants: tenants.collect::<Result<_, _>>()?,
+            pools,
         })
     }
 }

@@ -20,6 +20,7 @@ mod buffer;
 mod client;
 mod directory;
 mod local;
+mod messaging;
 mod request;
 mod scripts;
 mod shared;

@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use cotenant_tenancy::{DATABASES, Namespace, Prefix, TenantId, config};
 use parking_lot::RwLock;
 
-use crate::backend::NodeId;
+use crate::backend::{LinkId, NodeId, Stored};
 use crate::local::LoginThrottle;
+use crate::messaging::ExtraListeners;
 use crate::scripts::{LocalScripts, TenantScripts};
 
 pub struct Tenant {
@@ -18,7 +19,11 @@ pub struct Tenant {
     pub pool: String,
     pub namespace: Namespace,
     settings: RwLock<Arc<config::Tenant>>,
+    /// The map in `stored`, where the fast path can read it without a lock.
     databases: AtomicU64,
+    stored: RwLock<Stored>,
+    pub monitors: AtomicUsize,
+    pub extra_listeners: ExtraListeners,
     /// Set while one of its commands must run alone, such as FLUSHDB. See `request::hold`.
     pub held: AtomicBool,
     /// Set while one client may go on sending a large request although memory is short.
@@ -39,6 +44,9 @@ impl Tenant {
             namespace: Namespace::new(id, settings.naming),
             settings: RwLock::new(Arc::new(settings.clone())),
             databases: DatabaseMap::IDENTITY.0.into(),
+            stored: RwLock::default(),
+            monitors: 0.into(),
+            extra_listeners: ExtraListeners::default(),
             held: false.into(),
             uploading: false.into(),
             clients: 0.into(),
@@ -62,8 +70,13 @@ impl Tenant {
         DatabaseMap(self.databases.load(Acquire))
     }
 
-    pub fn set_databases(&self, map: DatabaseMap) {
-        self.databases.store(map.0, Release);
+    pub fn stored(&self) -> Stored {
+        *self.stored.read()
+    }
+
+    pub fn set_stored(&self, stored: Stored) {
+        *self.stored.write() = stored;
+        self.databases.store(stored.databases.0, Release);
     }
 
     /// The prefix of the database that the tenant knows by this number.
@@ -110,6 +123,10 @@ pub struct LocalTenant {
     pub node: NodeId,
     pub commands: Cell<u64>,
     pub connections: Cell<u64>,
+    /// Different patterns that its clients subscribe to.
+    pub patterns: Cell<usize>,
+    /// The feed that its tracking clients share.
+    pub feed: Cell<Option<LinkId>>,
     pub local_scripts: LocalScripts,
 }
 
@@ -121,6 +138,8 @@ impl LocalTenant {
             local_scripts: LocalScripts::default(),
             commands: Cell::new(0),
             connections: Cell::new(0),
+            patterns: Cell::new(0),
+            feed: Cell::new(None),
         }
     }
 }

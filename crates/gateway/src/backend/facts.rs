@@ -5,12 +5,9 @@ use std::sync::Arc;
 use cotenant_commands::{Reported, Table};
 use cotenant_resp::{Frame, Frames};
 
+use super::stored::synchronize;
 use super::{Commands, Failure, LinkId, Pool, call};
-use crate::tenant::DatabaseMap;
-use crate::worker::task::with;
-
-/// A hash beside the tenants' data: tenant id to `DatabaseMap`, for those that have used SWAPDB.
-pub const DATABASE_MAPS: &str = "cotenant:databases";
+use crate::request::Stop;
 
 pub struct Facts {
     /// `redis` or `valkey`.
@@ -35,17 +32,19 @@ impl Facts {
         let limits = ["proto-max-bulk-len", "client-query-buffer-limit", "sanitize-dump-payload"];
         let questions = Commands::one(&["HELLO", "2"])
             .and(&["INFO", "server"])
-            .and(&[&["CONFIG", "GET"][..], &limits].concat())
-            .and(&["HGETALL", DATABASE_MAPS]);
+            .and(&[&["CONFIG", "GET"][..], &limits].concat());
         let replies = call(link, questions).await?;
-        let [hello, info, settings, maps] = Frames::new(&replies).collect::<Vec<_>>()[..] else {
+        let [hello, info, settings] = Frames::new(&replies).collect::<Vec<_>>()[..] else {
             return Err(Failure::MayHaveRun);
         };
         let text = |name| hello.field(name).and_then(Frame::text).unwrap_or_default();
-        if let Some(problem) = unfit(text("version"), text("mode"), maps) {
+        if let Some(problem) = unfit(text("version"), text("mode")) {
             return Ok(Err(problem));
         }
-        adopt_database_maps(pool, maps).await;
+        // This also fails while the server is loading its data.
+        if let Err(Stop::Error(error)) = synchronize(link, pool).await {
+            return Ok(Err(error.escape_ascii().to_string()));
+        }
 
         let mut lines = info.text().unwrap_or_default().lines();
         let run_id = lines.find_map(|line| line.strip_prefix("run_id:")).unwrap_or_default();
@@ -76,14 +75,13 @@ impl Facts {
     }
 }
 
-fn unfit(version: &str, mode: &str, first_read: Frame) -> Option<String> {
+fn unfit(version: &str, mode: &str) -> Option<String> {
     let major: u32 = version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
     if major < 7 {
         Some(format!("a shared pool needs Redis 7.0 or Valkey 7.2 or later, and this is {version}"))
-    } else if mode != "standalone" {
-        Some(format!("`url` is for a standalone server, and this one is in {mode} mode"))
     } else {
-        first_read.error().map(|error| format!("the server says {}", error.escape_ascii()))
+        (mode != "standalone")
+            .then(|| format!("`url` is for a standalone server, and this one is in {mode} mode"))
     }
 }
 
@@ -91,15 +89,4 @@ fn unfit(version: &str, mode: &str, first_read: Frame) -> Option<String> {
 fn table(reply: &[u8]) -> Table {
     let reported = Frames::new(reply).flat_map(Reported::from_reply).collect::<Vec<_>>();
     if reported.is_empty() { Table::known() } else { Table::new(&reported) }
-}
-
-async fn adopt_database_maps(pool: &Arc<Pool>, maps: Frame<'_>) {
-    let directory = with(|worker| worker.directory.clone()).await;
-    for (id, map) in maps.pairs() {
-        let tenant = id.text().and_then(|id| directory.tenants.get(id));
-        let map = map.text().and_then(DatabaseMap::from_hex);
-        if let (Some(tenant), Some(map)) = (tenant.filter(|t| t.pool == pool.name), map) {
-            tenant.set_databases(map);
-        }
-    }
 }

@@ -30,6 +30,12 @@ pub struct Link {
     /// Cleared when something aimed at this link, such as CLIENT UNBLOCK, may still be on its way.
     pub is_reusable: bool,
 
+    /// Whether the server may send frames that answer no request.
+    pub has_pushes: bool,
+    pub(super) is_in_push: bool,
+    /// The start of a push that the last read cut short.
+    pub(super) push: Vec<u8>,
+
     pub out: Buffer,
     /// Until HELLO is answered, only its own bytes are sent: how many of them are left.
     greeting_left: Option<usize>,
@@ -54,6 +60,10 @@ pub enum Role {
     Own(ClientId),
     /// Waiting to be someone's own.
     Spare,
+    /// Carries the subscriptions of a node's `Hub`.
+    Subscriber,
+    /// Reports a tenant's changed keys.
+    Feed,
     /// Used by one task, which retires it.
     Errand,
     /// Closed as soon as its replies are in.
@@ -177,6 +187,9 @@ impl Worker {
             role,
             server_id: None,
             is_reusable: true,
+            has_pushes: false,
+            is_in_push: false,
+            push: Vec::new(),
             out: Buffer::default(),
             greeting_left: Some(hello.bytes.len()),
             pending: VecDeque::new(),
@@ -240,6 +253,14 @@ impl Worker {
         }
     }
 
+    /// For commands that the server answers only with pushes.
+    pub fn send_unanswered(&mut self, id: LinkId, commands: Commands) {
+        if let Some(link) = self.links.get_mut(id) {
+            link.out.bytes.extend(commands.bytes);
+            self.flush_link_later(id);
+        }
+    }
+
     pub fn send_then(
         &mut self,
         id: LinkId,
@@ -296,7 +317,7 @@ impl Worker {
         let Some(mut link) = self.links.remove(id) else { return };
         let failure = if link.server_id.is_some() { Failure::MayHaveRun } else { Failure::NotSent };
         self.forget_link(id, &link, why);
-        let mut is_torn = link.scanner.is_mid_reply();
+        let mut is_torn = link.scanner.is_mid_reply() && !link.is_in_push;
         for pending in link.pending.drain(..) {
             self.fail_pending(pending, failure, mem::take(&mut is_torn));
         }

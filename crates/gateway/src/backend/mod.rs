@@ -5,21 +5,24 @@ mod link;
 mod node;
 mod own_link;
 mod replies;
+mod stored;
 
 use std::sync::Arc;
 
 use cotenant_tenancy::config;
 use parking_lot::Mutex;
 
-pub use facts::{DATABASE_MAPS, Facts};
+pub use facts::Facts;
 pub use link::{Commands, Failure, Handler, Link, LinkId, Pending, Role, Shaper, call};
 pub use node::{Node, NodeId, NodeState, call_node};
+pub use stored::{Stored, store};
 
 /// A pool as all workers see it.
 pub struct Pool {
     pub name: String,
     pub settings: config::Pool,
     facts: Mutex<Option<Arc<Facts>>>,
+    pub records: Mutex<stored::Records>,
     /// Why it cannot be used, as last seen by any worker.
     pub problem: Mutex<Option<String>>,
     pub scripts: crate::scripts::PoolScripts,
@@ -34,6 +37,7 @@ impl Pool {
             name: name.into(),
             settings: settings.clone(),
             facts: Mutex::default(),
+            records: Mutex::default(),
             problem,
             scripts: Default::default(),
         }

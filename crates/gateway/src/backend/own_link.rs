@@ -48,7 +48,9 @@ impl Worker {
 
     /// For a client with nothing in flight.
     pub fn release_unneeded_link(&mut self, id: ClientId) {
-        if self.clients[id].session.watch != Watch::Active
+        let session = &self.clients[id].session;
+        if session.watch != Watch::Active
+            && !session.tracking.as_ref().is_some_and(|tracking| tracking.holds_link)
             && let Some(released) = self.take_own_link(id)
         {
             let link = &mut self.links[released];
@@ -67,6 +69,7 @@ impl Worker {
         if *watch == Watch::Active {
             *watch = Watch::Broken;
         }
+        self.lose_tracking_link(id);
         self.flush_later(id);
     }
 

@@ -3,7 +3,7 @@
 use std::io::{ErrorKind, Read};
 use std::mem;
 
-use cotenant_resp::Encode;
+use cotenant_resp::{Encode, Frames};
 
 use super::{Failure, Handler, LinkId, Pending, Role};
 use crate::client::{ClientId, Reason, Ticket, Wait};
@@ -47,9 +47,20 @@ impl Worker {
             if input.is_empty() {
                 break;
             }
+            if link.has_pushes && !link.scanner.is_mid_reply() {
+                link.is_in_push = input[0] == b'>';
+            }
+            if link.is_in_push {
+                match self.deliver_push(id, input)? {
+                    Some(rest) => input = rest,
+                    None => break,
+                }
+                continue;
+            }
             let head = link.pending.front_mut().ok_or("the server sent a reply to no request")?;
-            let scanned =
-                (link.scanner.scan(input, head.replies)).map_err(|_| "malformed reply")?;
+            // A push can come between any two replies.
+            let most = if link.has_pushes { 1 } else { head.replies };
+            let scanned = link.scanner.scan(input, most).map_err(|_| "malformed reply")?;
             let bytes;
             (bytes, input) = input.split_at(scanned.bytes);
             head.replies -= scanned.replies;
@@ -60,9 +71,10 @@ impl Worker {
                 client.outbox.write(ticket, |out| out.raw(bytes));
             }
             let Some(done) = link.pending.pop_front_if(|head| head.replies == 0) else {
-                link.carried.extend(input);
+                let has_more = link.has_pushes && scanned.replies > 0;
+                link.carried.extend(if has_more { &[] } else { input });
                 self.hold_partial(id, bytes);
-                break;
+                if has_more { continue } else { break }
             };
             if link.collected.is_empty() {
                 self.complete(done, bytes)?;
@@ -73,6 +85,33 @@ impl Worker {
             }
         }
         Ok(())
+    }
+
+    /// Returns the input after the push, or `None` if the push goes on beyond it.
+    fn deliver_push<'a>(
+        &mut self,
+        id: LinkId,
+        input: &'a [u8],
+    ) -> Result<Option<&'a [u8]>, &'static str> {
+        let link = &mut self.links[id];
+        let scanned = link.scanner.scan(input, 1).map_err(|_| "malformed push")?;
+        let (bytes, rest) = input.split_at(scanned.bytes);
+        if scanned.replies == 0 {
+            link.push.extend(bytes);
+            link.carried.extend(rest);
+            let is_too_large = link.push.len() > self.directory.limits.client_buffer.as_usize();
+            return if is_too_large {
+                Err("a push is larger than client_buffer")
+            } else {
+                Ok(None)
+            };
+        }
+        let mut whole = mem::take(&mut link.push);
+        whole.extend(if whole.is_empty() { &[] } else { bytes });
+        if let Some(push) = Frames::new(if whole.is_empty() { bytes } else { &whole }).next() {
+            self.receive_push(id, push);
+        }
+        Ok(Some(rest))
     }
 
     /// Keeps the first part of the head entry's replies, if anyone will want them whole.

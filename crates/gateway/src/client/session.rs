@@ -1,10 +1,12 @@
 //! What a client has set up on its connection.
 
 use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use cotenant_resp::Protocol;
 use cotenant_tenancy::{PasswordHash, TenantId};
 
+use crate::messaging::{Subscriptions, Tracking};
 use crate::request::{Transaction, Watch};
 use crate::tenant::LocalTenant;
 
@@ -17,6 +19,10 @@ pub struct Session {
     pub replies: Replies,
     pub transaction: Option<Box<Transaction>>,
     pub watch: Watch,
+    /// `None` when it has none.
+    pub subscriptions: Option<Box<Subscriptions>>,
+    pub tracking: Option<Box<Tracking>>,
+    pub is_monitor: bool,
     pub last_command: &'static str,
 
     /// The tenant whose own port it came through.
@@ -41,6 +47,10 @@ impl Session {
     /// Whether its plain commands need nothing but their prefix.
     #[inline]
     pub fn is_plain(&self) -> bool {
-        self.transaction.is_none() && self.replies == Replies::On
+        self.transaction.is_none()
+            && self.replies == Replies::On
+            && self.tracking.is_none()
+            && (self.subscriptions.is_none() || self.protocol == Protocol::Resp3)
+            && self.tenant.as_ref().is_some_and(|tenant| tenant.monitors.load(Relaxed) == 0)
     }
 }

@@ -6,6 +6,7 @@ use cotenant_commands::Command;
 use cotenant_resp::{Encode, Request, parse_int};
 
 use crate::client::{Client, ClientId, Reason, Replies};
+use crate::messaging::Tracking;
 use crate::request::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Stop, encoded, unblock};
 use crate::worker::Worker;
 use crate::worker::task::{everywhere, gather, with};
@@ -87,7 +88,9 @@ impl Filter {
             && self.numbers.as_ref().is_none_or(|numbers| numbers.contains(&client.number))
             && is(&self.address, &|| client.peer.to_string())
             && is(&self.local_address, &|| local_address(client))
-            && self.kind.is_none_or(|kind| kind == "normal")
+            && self.kind.is_none_or(|kind| {
+                kind == if client.session.subscriptions.is_some() { "pubsub" } else { "normal" }
+            })
             && (now - client.connected_at).as_secs() >= self.min_age_seconds
     }
 }
@@ -217,16 +220,26 @@ impl Worker {
     fn describe(&self, id: ClientId) -> String {
         let client = &self.clients[id];
         let session = &client.session;
-        let flags = [(session.transaction.is_some(), 'x'), (client.blocked.is_some(), 'b')];
+        let flags = [
+            (session.is_monitor, 'O'),
+            (session.subscriptions.is_some(), 'P'),
+            (session.transaction.is_some(), 'x'),
+            (client.blocked.is_some(), 'b'),
+            (session.tracking.is_some(), 't'),
+            (session.tracking.as_ref().is_some_and(|tracking| tracking.bcast), 'B'),
+        ];
+        let [sub, psub, ssub] = session.subscriptions.as_ref().map_or([0; 3], |own| own.counts());
+        let redir = Tracking::redirection(session.tracking.as_deref());
         let flags: String =
             flags.iter().filter(|(is_set, _)| *is_set).map(|(_, flag)| flag).collect();
         let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
         // A real descriptor would count the connections of all tenants.
         const FD: RawFd = 0;
         format!(
-            "id={} addr={} laddr={} fd={FD} name={} age={} idle={} flags={} db={} sub=0 psub=0 ssub=0 \
+            "id={} addr={} laddr={} fd={FD} name={} age={} idle={} flags={} db={} \
+             sub={sub} psub={psub} ssub={ssub} \
              multi={} qbuf={} qbuf-free=0 argv-mem=0 multi-mem={} rbs=0 rbp=0 obl=0 oll=0 omem={} \
-             tot-mem={} events=r cmd={} user={} redir=-1 resp={} lib-name={} lib-ver={}\n",
+             tot-mem={} events=r cmd={} user={} redir={redir} resp={} lib-name={} lib-ver={}\n",
             client.number,
             client.peer,
             local_address(client),

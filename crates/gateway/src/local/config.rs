@@ -1,12 +1,13 @@
 //! CONFIG, as far as it concerns one tenant.
 
-use cotenant_commands::glob;
+use cotenant_commands::{Command, Refusal, glob};
 use cotenant_resp::{Encode, Frame, Frames, Request};
 use cotenant_tenancy::DATABASES;
 
-use crate::backend::{Commands, call_node};
+use crate::backend::{Commands, Stored, call_node, store};
 use crate::client::ClientId;
-use crate::request::{Answer, Stop, encoded};
+use crate::messaging::{EventClasses, enable_events};
+use crate::request::{Answer, Stop, encoded, refuse};
 use crate::worker::Worker;
 
 /// The server's settings that applications ask about. The rest can hold paths and secrets.
@@ -37,7 +38,37 @@ const SERVER_SETTINGS: [&str; 24] = [
     "zset-max-ziplist-value",
 ];
 
+const EVENTS: &str = "notify-keyspace-events";
+
 impl Worker {
+    /// The one setting that a tenant has to itself.
+    pub(super) fn config_set(
+        &mut self,
+        id: ClientId,
+        command: Command,
+        request: Request,
+    ) -> Result<Answer, Stop> {
+        let tenant = self.tenant(id)?;
+        if request.len() != 4 || !request.is(2, EVENTS) {
+            return Err(refuse(&tenant, command, Refusal::Administration));
+        }
+        let events = EventClasses::parse(request.arg(3)).ok_or_else(|| {
+            Stop::error(format!(
+                "ERR CONFIG SET failed (possibly related to argument '{EVENTS}') - \
+                 Invalid event class character. Use 'Ag$lshzxeKEtmdn'."
+            ))
+        })?;
+        if events == tenant.stored().events {
+            return Answer::ok();
+        }
+        let hold = self.hold(&tenant.shared)?;
+        Answer::later(async move {
+            hold.quiesce().await;
+            enable_events(tenant.node, events).await?;
+            store(&tenant, Stored { events, ..tenant.stored() }).await?;
+            encoded(Encode::ok)
+        })
+    }
     pub(super) fn config_get(&mut self, id: ClientId, request: Request) -> Result<Answer, Stop> {
         let (scope, limits) = (self.scope(id)?, &self.directory.limits);
         let patterns: Vec<_> =
@@ -49,7 +80,7 @@ impl Worker {
             ("cluster-enabled", "no".into()),
             ("databases", DATABASES.to_string()),
             ("maxclients", limits.max_clients.to_string()),
-            ("notify-keyspace-events", String::new()),
+            (EVENTS, scope.tenant.stored().events.to_string()),
             ("proto-max-bulk-len", limits.max_request.0.to_string()),
             ("timeout", "0".into()),
         ];

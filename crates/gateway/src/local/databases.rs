@@ -2,9 +2,10 @@
 
 use cotenant_resp::{Encode, Request, parse_int};
 
-use crate::backend::{Commands, DATABASE_MAPS, call_node};
+use crate::backend::{Stored, store};
+
 use crate::client::ClientId;
-use crate::request::{Answer, Stop, Watch, database_number, encoded, single, unblock};
+use crate::request::{Answer, Stop, Watch, database_number, encoded, unblock};
 use crate::tenant::Tenant;
 use crate::worker::Worker;
 use crate::worker::task::{everywhere, with};
@@ -28,10 +29,9 @@ impl Worker {
         let hold = self.hold(&tenant.shared)?;
         Answer::later(async move {
             hold.quiesce().await;
-            let map = tenant.databases().swapped(swapped[0], swapped[1]);
-            let record = Commands::one(&["HSET", DATABASE_MAPS, tenant.id.as_str(), &map.to_hex()]);
-            single(&call_node(tenant.node, record).await?)?;
-            tenant.set_databases(map);
+
+            let databases = tenant.databases().swapped(swapped[0], swapped[1]);
+            store(&tenant, Stored { databases, ..tenant.stored() }).await?;
             let tenant = tenant.shared.clone();
             everywhere(move || async move {
                 // No write may reach a client that is still blocked under the old prefix.
@@ -46,6 +46,7 @@ impl Worker {
 
     /// Breaks the tenant's watches, and returns the clients that must block anew.
     fn follow_swap(&mut self, tenant: &Tenant, swapped: [u8; 2]) -> Vec<ClientId> {
+        self.flush_trackers(tenant);
         let mut restarting = Vec::new();
         for id in self.clients_of(tenant) {
             let client = &mut self.clients[id];

@@ -91,11 +91,9 @@ impl Worker {
         let session = &mut self.clients[id].session;
         session.name = name.unwrap_or(std::mem::take(&mut session.name));
         if std::mem::replace(&mut session.protocol, protocol) != protocol
-            && session.watch == Watch::Active
+            && let Some(own) = self.clients[id].own_link
         {
-            // The link that is watching speaks the other protocol.
-            self.drop_watch(id, Watch::Broken);
-            self.release_unneeded_link(id);
+            self.fail_link(own, "its client has changed protocol");
         }
         encoded(|out| {
             out.map(protocol, 7);
@@ -235,5 +233,6 @@ impl Worker {
     pub fn forget_session(&mut self, id: ClientId) {
         self.clients[id].session.transaction = None;
         self.drop_watch(id, Watch::None);
+        self.stop_listening(id);
     }
 }

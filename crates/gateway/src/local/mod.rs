@@ -38,6 +38,12 @@ impl Worker {
             Action::Local(Local::Info) => self.info(id, request),
             Action::Local(Local::Role) => self.role(id),
             Action::Local(Local::ConfigGet) => self.config_get(id, request),
+            Action::Local(Local::ConfigSet) => self.config_set(id, command, request),
+            Action::Local(Local::Monitor) => self.monitor(id),
+            Action::Local(Local::PubSub) => self.inspect_pubsub(id, command, request),
+            Action::Local(Local::Tracking) => self.tracking_command(id, command, request),
+            Action::Subscribe(kind) => self.subscribe(id, kind, true, request),
+            Action::Unsubscribe(kind) => self.subscribe(id, kind, false, request),
             Action::Local(Local::WhoAmI) => {
                 let tenant = self.tenant(id)?;
                 Answer::now(|out| out.bulk(tenant.id.as_str()))

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{AcqRel, Release};
 use super::Stop;
 use crate::backend::{Commands, LinkId, Role, call};
 use crate::client::Wait;
+use crate::messaging::settle_messages;
 use crate::shared::Shared;
 use crate::tenant::Tenant;
 use crate::worker::Worker;
@@ -47,7 +48,7 @@ impl Worker {
 }
 
 impl Hold {
-    /// Waits until the requests that started before the hold have run.
+    /// Waits until the requests that started before the hold have run, and their events are out.
     pub async fn quiesce(&self) {
         let tenant = self.tenant.clone();
         everywhere(|| async move {
@@ -57,6 +58,8 @@ impl Hold {
             }
         })
         .await;
+        let tenant = self.tenant.clone();
+        everywhere(move || settle_messages(tenant)).await;
     }
 }
 

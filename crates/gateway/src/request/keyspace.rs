@@ -4,15 +4,16 @@
 
 use cotenant_commands::glob::Scoped;
 use cotenant_commands::{Action, Command};
-use cotenant_resp::{Encode, Frame, Request, parse_int};
+use cotenant_resp::{Encode, Frame, Frames, Request, parse_int};
 use rand::seq::IteratorRandom;
 
 use super::scan::{SLICE, Walk, scan_command, single};
 use super::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Scope, Stop, Translation, encoded};
-use crate::backend::{Commands, call_node};
+use crate::backend::call_node;
 use crate::client::ClientId;
+use crate::messaging::quietly;
 use crate::worker::Worker;
-use crate::worker::task::with;
+use crate::worker::task::{gather, with};
 
 const UNLINK_MATCHING: &str = "#!lua flags=allow-oom
 for _, key in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('UNLINK', key) end
@@ -116,9 +117,13 @@ impl Worker {
             while let Some(mut keys) = walk.next().await? {
                 if !keys.is_empty() {
                     keys.insert(0, b"UNLINK".into());
-                    single(&call_node(scope.tenant.node, Commands::one(&keys)).await?)?;
+                    let replies =
+                        call_node(scope.tenant.node, quietly(&scope.tenant, &keys)).await?;
+                    Frames::new(&replies).try_for_each(|reply| single(reply.raw()).map(drop))?;
                 }
             }
+            let tenant = scope.tenant.shared.clone();
+            gather(move |worker| worker.flush_trackers(&tenant)).await;
             encoded(Encode::ok)
         })
     }

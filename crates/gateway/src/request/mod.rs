@@ -226,11 +226,24 @@ impl Worker {
 
     fn dispatch(&mut self, id: ClientId, request: Request) -> Result<(), Stop> {
         let command = self.admit(id, request).inspect_err(|_| self.spoil_transaction(id))?;
+        if let Some(answer) = self.answer_subscriber(id, command, request) {
+            self.give(id, answer?);
+            return Ok(());
+        }
         let session = &mut self.clients[id].session;
         session.last_command = command.name;
         if session.transaction.is_some() && !transaction::runs_at_once(command.action) {
             return self.enqueue(id, command, request).inspect_err(|_| self.spoil_transaction(id));
         }
+        let result = self.start(id, command, request);
+        if !matches!(result, Err(Stop::Wait(_))) {
+            self.observe(id, command, request);
+            self.end_caching(id);
+        }
+        result
+    }
+
+    fn start(&mut self, id: ClientId, command: Command, request: Request) -> Result<(), Stop> {
         let answer = match command.action {
             Action::Block(names) if command.keys.may_block(request) => {
                 return self.block(id, command, names, request);

@@ -206,6 +206,7 @@ impl Worker {
         let mut steps = Vec::with_capacity(queued.len());
         for (command, buffer) in queued {
             let request = buffer.request();
+            self.observe(id, command, request);
             if command.action == Action::Local(Local::Select) {
                 scope.database = database_number(request.arg(1)).unwrap_or(scope.database);
             }

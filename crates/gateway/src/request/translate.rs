@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use cotenant_commands::{Action, Command, ForeignName, Keys, Names, rewrite, strip_names};
+use cotenant_commands::{Action, Command, ForeignName, Names, rewrite, strip_names};
 use cotenant_resp::{Encode, Frame, Frames, Protocol, Request, parse_int};
 use cotenant_tenancy::{DATABASES, Prefix};
 
@@ -83,7 +83,7 @@ impl Scope {
             Action::Restore | Action::Watch | Action::Unwatch | Action::Wait => Names::Nowhere,
             Action::Move => return self.move_key(request, out),
             Action::Copy => return self.copy_key(request, out),
-            Action::Publish => return self.publish(request, out),
+            Action::Publish => return self.publish(command, request, out),
             _ => return self.whole_keyspace(command, request, out),
         };
         rewrite(request, command.keys, self.prefix(), out)?;
@@ -142,11 +142,6 @@ impl Scope {
         let (from, to) =
             (self.stored(self.database, request.arg(1))?, self.stored(target, request.arg(2))?);
         out.bulks(&[b"COPY", &from[..], &to, b"REPLACE"][..3 + usize::from(replace)]);
-        Ok(Translation::Plain)
-    }
-
-    fn publish(&self, request: Request, out: &mut Vec<u8>) -> Result<Translation, Stop> {
-        rewrite(request, Keys::FIRST, self.tenant.namespace.channels(), out)?;
         Ok(Translation::Plain)
     }
 }

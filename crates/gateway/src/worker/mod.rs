@@ -18,6 +18,7 @@ use crate::backend::{Link, LinkId, Node, NodeId};
 use crate::buffer::Spares;
 use crate::client::{Client, ClientId};
 use crate::directory::Directory;
+use crate::messaging::Messaging;
 use crate::shared::{Inbox, Job, Shared};
 use crate::tenant::LocalTenant;
 use task::{Task, TaskId};
@@ -57,6 +58,7 @@ pub struct Worker {
     pub finished_clients: Vec<ClientId>,
     woken_tasks: Vec<TaskId>,
 
+    pub messaging: Messaging,
     pub read_buffer: Vec<u8>,
     pub spares: Spares,
     pub drain_deadline: Option<Instant>,
@@ -86,6 +88,7 @@ impl Worker {
             unflushed_clients: Vec::new(),
             finished_clients: Vec::new(),
             woken_tasks: Vec::new(),
+            messaging: Messaging::default(),
             read_buffer: vec![0; READ_BYTES],
             spares: Spares::default(),
             drain_deadline: None,
@@ -97,6 +100,7 @@ impl Worker {
         self.apply_directory();
         self.every(Duration::from_millis(100), Self::watch_backends);
         self.every(Duration::from_secs(1), Self::sweep_clients);
+        self.every(Duration::from_secs(1), Self::keep_records);
         while !self.has_drained() {
             let timeout = self.idle_time();
             match self.poll.poll(&mut events, timeout) {

@@ -1,0 +1,159 @@
+//! Keyspace notifications, with each tenant's own settings, names and database numbers.
+//!
+//! The server is asked for the classes that any tenant wants. While a tenant has a subscriber
+//! that could care, the hub listens to the events under its prefix and publishes them afresh.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use cotenant_commands::{Subscription, glob};
+use cotenant_resp::Frame;
+
+use super::EventClasses;
+use super::pubsub::stored_channel;
+use crate::backend::{Commands, NodeId, call_node};
+use crate::request::{Stop, single};
+use crate::tenant::{LocalTenant, Tenant};
+use crate::worker::Worker;
+
+const SERVER_CHANNEL: &[u8] = b"__keyspace@0__:";
+const SETTING: &str = "notify-keyspace-events";
+/// Sent as if they were events, around commands whose real events a tenant must not get.
+const MUTE: &[u8] = b"cotenant:mute";
+const UNMUTE: &[u8] = b"cotenant:unmute";
+
+pub(super) struct Events {
+    tenant: Rc<LocalTenant>,
+    /// The tenant's topics that could match an event.
+    topics: BTreeSet<(Subscription, Vec<u8>)>,
+    /// MOVE runs as a rename, which shows only when the second of its two events arrives.
+    renamed_from: Option<(u8, Vec<u8>)>,
+    is_muted: bool,
+}
+
+/// Adds to the server's classes, and takes none away: they may be another tenant's.
+pub async fn enable_events(node: NodeId, wanted: EventClasses) -> Result<(), Stop> {
+    let needed = wanted.needed_of_server();
+    if needed == EventClasses::default() {
+        return Ok(());
+    }
+    let refused = |_| {
+        Stop::error(format!(
+            "ERR the pool's server does not let the gateway set {SETTING} to {needed}"
+        ))
+    };
+    let reply = call_node(node, Commands::one(&["CONFIG", "GET", SETTING])).await?;
+    let current =
+        single(&reply).map_err(refused)?.item(1).and_then(Frame::text).unwrap_or_default();
+    let known = current.bytes().filter_map(|letter| EventClasses::parse(&[letter]));
+    let known = known.fold(EventClasses::default(), EventClasses::union);
+    if known.union(needed) != known {
+        let set = Commands::one(&["CONFIG", "SET", SETTING, &format!("{current}{needed}")]);
+        single(&call_node(node, set).await?).map_err(refused)?;
+    }
+    Ok(())
+}
+
+/// A command that the tenant's subscribers get no events for, as for the keys of a flush.
+pub fn quietly(tenant: &Tenant, command: &[Vec<u8>]) -> Commands {
+    if tenant.stored().events == EventClasses::default() {
+        return Commands::one(command);
+    }
+    let channel = [SERVER_CHANNEL, tenant.namespace.channels().stored()].concat();
+    let muted = Commands::one(&["MULTI"]).and(&[b"PUBLISH", &channel[..], MUTE]).and(command);
+    muted.and(&[b"PUBLISH", &channel[..], UNMUTE]).and(&["EXEC"])
+}
+
+impl Worker {
+    /// To be called when a topic gains its first subscriber or loses its last.
+    pub(super) fn follow_events(
+        &mut self,
+        tenant: &Rc<LocalTenant>,
+        kind: Subscription,
+        name: &[u8],
+        on: bool,
+    ) {
+        let literal = match kind {
+            Subscription::Shard => return,
+            Subscription::Channel => None,
+            Subscription::Pattern => name.iter().position(|byte| b"*?[\\".contains(byte)),
+        };
+        if !name.starts_with(b"__key")
+            && !literal.is_some_and(|end| b"__key".starts_with(&name[..end]))
+        {
+            return;
+        }
+        let pattern = [SERVER_CHANNEL, &tenant.namespace.all_keys_pattern()].concat();
+        let all = &mut self.nodes[tenant.node].hub.events;
+        let new = || Events {
+            tenant: tenant.clone(),
+            topics: BTreeSet::new(),
+            renamed_from: None,
+            is_muted: false,
+        };
+        let topics = &mut all.entry(pattern.clone()).or_insert_with(new).topics;
+        let (was_empty, topic) = (topics.is_empty(), (kind, name.to_vec()));
+        _ = if on { topics.insert(topic) } else { topics.remove(&topic) };
+        let is_empty = topics.is_empty();
+        if is_empty {
+            all.remove(&pattern);
+        }
+        if is_empty != was_empty {
+            self.change_subscription(tenant.node, Subscription::Pattern, on, &pattern);
+        }
+    }
+
+    pub(super) fn receive_event(
+        &mut self,
+        node: NodeId,
+        pattern: &[u8],
+        channel: &[u8],
+        event: &[u8],
+    ) {
+        let Some(events) = self.nodes[node].hub.events.get_mut(pattern) else { return };
+        if event == MUTE || event == UNMUTE || events.is_muted {
+            events.is_muted = event != UNMUTE;
+            return;
+        }
+        let located = channel
+            .strip_prefix(SERVER_CHANNEL)
+            .and_then(|key| events.tenant.namespace.locate(key));
+        let Some((physical, key)) = located else { return };
+        let Some(database) = events.tenant.databases().logical(physical) else { return };
+        match (event, events.renamed_from.take()) {
+            (b"rename_from", _) => events.renamed_from = Some((database, key)),
+            (b"rename_to", Some((from_database, from_key))) => {
+                let [from, to] = if from_database == database {
+                    ["rename_from", "rename_to"]
+                } else {
+                    ["move_from", "move_to"]
+                };
+                self.announce(node, pattern, from_database, &from_key, from.as_bytes());
+                self.announce(node, pattern, database, &key, to.as_bytes());
+            }
+            _ => self.announce(node, pattern, database, &key, event),
+        }
+    }
+
+    fn announce(&mut self, node: NodeId, pattern: &[u8], database: u8, key: &[u8], event: &[u8]) {
+        for (letter, kind, subject, payload) in
+            [(b'K', "keyspace", key, event), (b'E', "keyevent", event, key)]
+        {
+            let Some(events) = self.nodes[node].hub.events.get(pattern) else { return };
+            let classes = events.tenant.stored().events;
+            if !classes.has(letter) || !classes.includes(event) {
+                continue;
+            }
+            let channel = [format!("__{kind}@{database}__:").as_bytes(), subject].concat();
+            let patterns = events.topics.range((Subscription::Pattern, Vec::new())..);
+            let matching = patterns.filter(|(_, pattern)| glob::matches(pattern, &channel));
+            let exact = (Subscription::Channel, channel.clone());
+            let stored = std::iter::once(&exact)
+                .chain(matching)
+                .filter_map(|(kind, name)| Some((*kind, stored_channel(&events.tenant, name)?)));
+            for (kind, stored) in stored.collect::<Vec<_>>() {
+                self.fan_out(node, kind, &stored, Some(&channel), payload);
+            }
+        }
+    }
+}

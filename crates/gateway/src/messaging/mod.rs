@@ -1,0 +1,89 @@
+//! What reaches a client without its asking: messages, keyspace events, invalidations, MONITOR.
+
+mod event_classes;
+mod events;
+mod feeds;
+mod hub;
+mod monitor;
+mod pubsub;
+mod tracking;
+
+use std::collections::HashMap;
+
+use cotenant_commands::Command;
+use cotenant_resp::{Encode, Frame, Request};
+
+use crate::backend::{LinkId, NodeId, Role};
+use crate::client::{ClientId, Reason};
+use crate::worker::Worker;
+pub use event_classes::EventClasses;
+pub use events::{enable_events, quietly};
+pub use hub::{ExtraListeners, Hub, settle_messages};
+pub use pubsub::Subscriptions;
+pub use tracking::Tracking;
+
+/// A client is written to at once when this much is waiting, so that a large fan-out is never
+/// in memory all at the same time.
+const EAGER_BYTES: usize = 16 << 10;
+
+/// One worker's listeners, other than those of each server's `Hub`.
+#[derive(Default)]
+pub struct Messaging {
+    feeds: HashMap<LinkId, feeds::Feed>,
+    tracked_bytes: usize,
+    monitors: Vec<ClientId>,
+}
+
+impl Worker {
+    pub fn receive_push(&mut self, link: LinkId, push: Frame) {
+        match self.links.get(link).map(|link| (link.role, link.node)) {
+            Some((Role::Subscriber, node)) => self.receive_message(node, push),
+            Some((Role::Feed, _)) => self.receive_invalidation(link, push),
+            _ => {}
+        }
+    }
+
+    pub fn lose_listening_link(&mut self, link: LinkId, role: Role, node: NodeId) {
+        match role {
+            Role::Subscriber => self.lose_hub(node),
+            _ => self.lose_feed(link),
+        }
+    }
+
+    /// To be called for each command that has started, other than on the fast path.
+    pub fn observe(&mut self, id: ClientId, command: Command, request: Request) {
+        self.track_reads(id, command, request);
+        self.show_to_monitors(id, command, request);
+    }
+
+    pub fn stop_listening(&mut self, id: ClientId) {
+        self.unsubscribe_all(id);
+        self.stop_tracking(id);
+        self.stop_monitoring(id);
+    }
+
+    /// Sends a whole frame, after the replies to the requests that the client has in flight.
+    fn push_to(&mut self, id: ClientId, frame: &[u8]) {
+        let Some(client) = self.clients.get_mut(id).filter(|client| !client.is_closed()) else {
+            return;
+        };
+        let before = client.outbox.ready.len();
+        self.spares.lend(&mut client.outbox.ready);
+        // A block is the client's only request in flight, and may last for ever.
+        match client.blocked {
+            Some(_) => client.outbox.ready.bytes.raw(frame),
+            None => client.outbox.push(|out| out.raw(frame)),
+        }
+        if before < EAGER_BYTES && client.outbox.ready.len() >= EAGER_BYTES {
+            self.flush_client(id);
+        }
+        let backlog = self.clients[id].outbox.len();
+        if backlog > self.directory.limits.subscriber_buffer.as_usize() {
+            return self.close(id, Reason::SubscriberBuffer);
+        }
+        if backlog > EAGER_BYTES {
+            self.charge(id);
+        }
+        self.flush_later(id);
+    }
+}

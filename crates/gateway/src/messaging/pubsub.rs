@@ -1,0 +1,271 @@
+//! PUBLISH, the SUBSCRIBE family and PUBSUB.
+
+use std::collections::{BTreeSet, HashSet};
+
+use cotenant_commands::glob::Scoped;
+use cotenant_commands::{Action, Command, Keys, Local, Subscription, rewrite};
+use cotenant_resp::{Encode, Frame, Frames, Protocol, Request};
+
+use super::hub::{LISTENER_BITS, marker, verb};
+use crate::backend::{Commands, call, call_node};
+use crate::client::ClientId;
+use crate::request::{Answer, Scope, Stop, Translation, encoded, single};
+use crate::tenant::Tenant;
+use crate::worker::Worker;
+use crate::worker::task::gather;
+
+/// The server tries every pattern on every tenant's messages. Per tenant and worker.
+const MAX_PATTERNS: usize = 1000;
+const MAX_NAME_BYTES: usize = 4096;
+/// Well below the 32 MB at which a server closes a subscriber, here the link that tenants share.
+const MAX_MESSAGE_BYTES: usize = 16 << 20;
+/// Roughly what a subscription takes here and on the server, apart from its name.
+const BYTES_PER_SUBSCRIPTION: usize = 256;
+const FOREIGN_CHANNEL: &str =
+    "NOPERM No permissions to access a channel: names must start with tenant:<your id>:";
+
+/// A client's subscriptions, by kind.
+#[derive(Default)]
+pub struct Subscriptions {
+    names: [BTreeSet<Vec<u8>>; 3],
+    pub bytes: usize,
+}
+
+impl Subscriptions {
+    pub fn counts(&self) -> [usize; 3] {
+        self.names.each_ref().map(BTreeSet::len)
+    }
+}
+
+/// Channels of the server's own, such as keyspace events, need no prefix in any naming.
+pub(super) fn stored_channel(tenant: &Tenant, name: &[u8]) -> Option<Vec<u8>> {
+    let prefix = tenant.namespace.channels();
+    prefix.store(name).or_else(|| name.starts_with(b"__").then(|| [prefix.stored(), name].concat()))
+}
+
+impl Scope {
+    pub fn publish(
+        &self,
+        command: Command,
+        request: Request,
+        out: &mut Vec<u8>,
+    ) -> Result<Translation, Stop> {
+        let prefix = self.tenant.namespace.channels();
+        let stored = prefix.store(request.arg(1)).ok_or_else(|| Stop::error(FOREIGN_CHANNEL))?;
+        if request.bytes().len() > MAX_MESSAGE_BYTES {
+            return Err(Stop::error(format!("ERR a message is at most {MAX_MESSAGE_BYTES} bytes")));
+        }
+        rewrite(request, Keys::FIRST, prefix, out)?;
+        Ok(match self.tenant.extra_listeners.of_channel(&stored, command.name == "spublish") {
+            0 => Translation::Plain,
+            extra => {
+                Translation::shaped(move |count, out| out.int(count.int().unwrap_or(0) + extra))
+            }
+        })
+    }
+}
+
+impl Worker {
+    pub fn subscribe(
+        &mut self,
+        id: ClientId,
+        kind: Subscription,
+        on: bool,
+        request: Request,
+    ) -> Result<Answer, Stop> {
+        let Scope { tenant, protocol, .. } = self.scope(id)?;
+        let mut names: Vec<Vec<u8>> = request.args_from(1).map(Vec::from).collect();
+        if on {
+            self.check_subscription(id, kind, &names)?;
+            self.hub_link(tenant.node)?;
+        }
+        let mut own = self.clients[id].session.subscriptions.take().unwrap_or_default();
+        if names.is_empty() {
+            names.extend(own.names[kind as usize].iter().cloned());
+        }
+        let mut confirmations = Vec::new();
+        let mut confirm = |name: Option<&[u8]>, [channels, patterns, shards]: [usize; 3]| {
+            confirmations.push_header(protocol, 3);
+            confirmations.bulk(verb(kind, on));
+            confirmations.bulk_or_null(protocol, name);
+            confirmations
+                .int(if kind == Subscription::Shard { shards } else { channels + patterns } as i64);
+        };
+        if names.is_empty() {
+            confirm(None, own.counts());
+        }
+        for name in &names {
+            let (set, bytes) =
+                (&mut own.names[kind as usize], BYTES_PER_SUBSCRIPTION + 4 * name.len());
+            if if on { set.insert(name.clone()) } else { set.remove(name) } {
+                own.bytes = if on { own.bytes + bytes } else { own.bytes - bytes };
+                self.set_member(id, &tenant, kind, name, on);
+            }
+            confirm(Some(name), own.counts());
+        }
+        let client = &mut self.clients[id];
+        client.session.subscriptions = Some(own).filter(|own| own.bytes > 0);
+        // CLIENT REPLY does not silence these.
+        client.outbox.muted = false;
+        let Some(link) = self.nodes[tenant.node].hub.link else {
+            return Ok(Answer::Now(confirmations));
+        };
+        // Once confirmed, a subscription must be in force on the server.
+        Answer::later(async move {
+            Ok(call(link, Commands::one(&["PING"])).await.map(|_| confirmations)?)
+        })
+    }
+
+    fn check_subscription(
+        &self,
+        id: ClientId,
+        kind: Subscription,
+        names: &[Vec<u8>],
+    ) -> Result<(), Stop> {
+        let tenant = self.tenant(id)?;
+        let topics = &self.nodes[tenant.node].hub.topics[kind as usize];
+        let (mut new_topics, mut bytes) = (0, self.clients[id].held_bytes());
+        for name in names {
+            let stored =
+                stored_channel(&tenant, name).ok_or_else(|| Stop::error(FOREIGN_CHANNEL))?;
+            if name.len() > MAX_NAME_BYTES {
+                return Err(Stop::error(format!(
+                    "ERR a channel or pattern is at most {MAX_NAME_BYTES} bytes"
+                )));
+            }
+            new_topics += usize::from(!topics.contains_key(&stored));
+            bytes += BYTES_PER_SUBSCRIPTION + 4 * name.len();
+        }
+        if kind == Subscription::Pattern && tenant.patterns.get() + new_topics > MAX_PATTERNS {
+            return Err(Stop::error(format!(
+                "ERR tenant quota exceeded: {MAX_PATTERNS} different patterns"
+            )));
+        }
+        if bytes > self.directory.limits.subscriber_buffer.as_usize() {
+            return Err(Stop::error(
+                "ERR tenant quota exceeded: too many subscriptions for subscriber_buffer",
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn unsubscribe_all(&mut self, id: ClientId) {
+        let (Some(own), Ok(tenant)) =
+            (self.clients[id].session.subscriptions.take(), self.tenant(id))
+        else {
+            return;
+        };
+        for kind in [Subscription::Channel, Subscription::Pattern, Subscription::Shard] {
+            own.names[kind as usize]
+                .iter()
+                .for_each(|name| self.set_member(id, &tenant, kind, name, false));
+        }
+    }
+
+    /// In RESP2 a subscriber can send few commands, and PING has another reply.
+    pub fn answer_subscriber(
+        &self,
+        id: ClientId,
+        command: Command,
+        request: Request,
+    ) -> Option<Result<Answer, Stop>> {
+        let session = &self.clients[id].session;
+        if session.subscriptions.is_none() || session.protocol == Protocol::Resp3 {
+            return None;
+        }
+        match command.action {
+            Action::Subscribe(_)
+            | Action::Unsubscribe(_)
+            | Action::Local(Local::Quit | Local::Reset) => None,
+            _ if command.name == "ping" && request.len() <= 2 => {
+                Some(Answer::now(|out| out.bulks(&[b"pong", request.get(1).unwrap_or_default()])))
+            }
+            _ => Some(Err(Stop::error(format!(
+                "ERR Can't execute '{}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context",
+                command.name
+            )))),
+        }
+    }
+
+    pub fn inspect_pubsub(
+        &mut self,
+        id: ClientId,
+        command: Command,
+        request: Request,
+    ) -> Result<Answer, Stop> {
+        let scope = self.scope(id)?;
+        let subcommand = command.name.trim_start_matches("pubsub|");
+        let args: Vec<Vec<u8>> = request.args_from(2).map(Vec::from).collect();
+        match subcommand {
+            "numpat" => Answer::later(count_patterns(scope)),
+            "numsub" | "shardnumsub" => Answer::later(count_subscribers(scope, subcommand, args)),
+            _ if args.len() > 1 => {
+                let (before, after) = (
+                    b"ERR unknown subcommand or wrong number of arguments for '",
+                    b"'. Try PUBSUB HELP.",
+                );
+                Err(Stop::error([before, request.arg(1), after].concat()))
+            }
+            _ => Answer::later(async move {
+                let prefix = scope.tenant.namespace.channels();
+                let pattern = Scoped::new(args.first().map_or(b"*", Vec::as_slice), prefix);
+                let question = Commands::one(&[b"PUBSUB", subcommand.as_bytes(), &pattern.stored]);
+                let reply = call_node(scope.tenant.node, question).await?;
+                let stored = single(&reply)?.items().filter_map(Frame::string);
+                let names: Vec<_> =
+                    stored.filter_map(|channel| pattern.show(prefix, channel)).collect();
+                encoded(|out| out.bulks(&names))
+            }),
+        }
+    }
+}
+
+async fn count_patterns(scope: Scope) -> Result<Vec<u8>, Stop> {
+    let id = scope.tenant.id.clone();
+    let patterns = gather(move |worker| {
+        let topics = worker
+            .nodes
+            .values()
+            .flat_map(|node| node.hub.topics[Subscription::Pattern as usize].values());
+        topics
+            .filter(|topic| topic.tenant.id == id)
+            .map(|topic| topic.name.clone())
+            .collect::<Vec<_>>()
+    });
+    let distinct: HashSet<_> = patterns.await.into_iter().flatten().collect();
+    encoded(|out| out.int(distinct.len() as i64))
+}
+
+async fn count_subscribers(
+    scope: Scope,
+    subcommand: &str,
+    names: Vec<Vec<u8>>,
+) -> Result<Vec<u8>, Stop> {
+    let mut out = Vec::new();
+    out.array(names.len() * 2);
+    for names in names.chunks(64) {
+        let mut questions = Commands::default();
+        for name in names {
+            let stored = stored_channel(&scope.tenant, &name[..name.len().min(MAX_NAME_BYTES + 1)]);
+            let stored = stored.ok_or_else(|| Stop::error(FOREIGN_CHANNEL))?;
+            let markers = (0..LISTENER_BITS).map(|bit| marker(bit, &stored));
+            let start = ["PUBSUB".into(), subcommand.into(), stored.clone()];
+            questions.add(&start.into_iter().chain(markers).collect::<Vec<Vec<u8>>>());
+        }
+        let replies = call_node(scope.tenant.node, questions).await?;
+        single(&replies)?;
+        for (name, counts) in names.iter().zip(Frames::new(&replies)) {
+            let weights = std::iter::once(1).chain((0..LISTENER_BITS).map(|bit| 1 << bit));
+            out.bulk(name);
+            out.int(
+                counts
+                    .items()
+                    .filter_map(Frame::int)
+                    .zip(weights)
+                    .map(|(count, weight)| count * weight)
+                    .sum(),
+            );
+        }
+    }
+    Ok(out)
+}
