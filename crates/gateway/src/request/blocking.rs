@@ -5,12 +5,12 @@
 
 use std::time::Duration;
 
-use cotenant_commands::{Command, Names, rewrite};
+use cotenant_commands::{Action, Command, Names, rewrite};
 use cotenant_resp::{Encode, Frames, Request, RequestBuf};
 
 use super::put_back::put_back;
 use super::{Answer, Stop};
-use crate::backend::{Commands, Failure, Handler, Shaper, call_node};
+use crate::backend::{Commands, Failure, Handler, LinkId, Shaper, call_node};
 use crate::client::{ClientId, Reason, Ticket, Wait};
 use crate::worker::Worker;
 use crate::worker::task::{sleep, with};
@@ -41,6 +41,9 @@ impl Worker {
         let (scope, mut wire) = (self.scope(id)?, Vec::new());
         rewrite(request, command.keys, scope.prefix(), &mut wire)?;
         let link = self.own_link(id)?;
+        if command.action == Action::Wait {
+            self.mark_writes(link, command);
+        }
         let strip = scope.stripper(names);
         let then = Box::new(move |worker: &mut Worker, reply: Result<&[u8], Failure>| {
             worker.finish_block(id, reply, strip);
@@ -63,14 +66,7 @@ impl Worker {
 
     /// WAIT counts the writes of its own connection, and the client's went over a shared one. So
     /// its link first makes a write that comes after them all.
-    pub(super) fn wait_for_replicas(
-        &mut self,
-        id: ClientId,
-        command: Command,
-        request: Request,
-    ) -> Result<(), Stop> {
-        self.require_idle(id)?;
-        let link = self.own_link(id)?;
+    fn mark_writes(&mut self, link: LinkId, command: Command) {
         let marker = match command.name {
             "wait" => Commands::one(&["PUBLISH", "cotenant:wait", ""]),
             // Messages reach replicas but not the append-only file.
@@ -81,7 +77,6 @@ impl Worker {
                 worker.fail_link(link, "the server refused the write that WAIT needs");
             }
         });
-        self.block(id, command, Names::Nowhere, request)
     }
 
     fn finish_block(&mut self, id: ClientId, reply: Result<&[u8], Failure>, strip: Shaper) {

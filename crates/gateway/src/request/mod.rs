@@ -14,7 +14,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
-use cotenant_commands::{Action, Command, Flags, Local, Refusal, Table, Unresolved};
+use cotenant_commands::{Action, Command, Flags, Local, Names, Refusal, Table, Unresolved};
 use cotenant_resp::{Encode, ProtocolError, Request, RequestLimits, RequestParser};
 
 use crate::backend::{Failure, NodeState};
@@ -248,7 +248,7 @@ impl Worker {
             Action::Block(names) if command.keys.may_block(request) => {
                 return self.block(id, command, names, request);
             }
-            Action::Wait => return self.wait_for_replicas(id, command, request),
+            Action::Wait => return self.block(id, command, Names::Nowhere, request),
             Action::Multi => self.multi(id)?,
             Action::Exec => return self.exec(id),
             Action::Discard => self.discard(id)?,
