@@ -2,6 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use cotenant_resp::Protocol;
+
 use super::{Commands, Failure, Handler, LinkId, NodeState, Role};
 use crate::client::ClientId;
 use crate::request::{Stop, Watch};
@@ -44,6 +46,17 @@ impl Worker {
         self.links[link].role = Role::Own(id);
         self.clients[id].own_link = Some(link);
         Ok(link)
+    }
+
+    /// The link follows its client, so that its watch and its tracking carry on.
+    pub fn switch_protocol(&mut self, own: LinkId, protocol: Protocol) {
+        self.links[own].protocol = protocol;
+        let hello = Commands::one(&["HELLO", &protocol.version().to_string()]);
+        self.send_then(own, hello, move |worker, reply| {
+            if reply.is_ok_and(|reply| reply.starts_with(b"-")) {
+                worker.fail_link(own, "the server refused to change protocol");
+            }
+        });
     }
 
     /// For a client with nothing in flight.

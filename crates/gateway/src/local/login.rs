@@ -93,7 +93,7 @@ impl Worker {
         if std::mem::replace(&mut session.protocol, protocol) != protocol
             && let Some(own) = self.clients[id].own_link
         {
-            self.fail_link(own, "its client has changed protocol");
+            self.switch_protocol(own, protocol);
         }
         encoded(|out| {
             out.map(protocol, 7);

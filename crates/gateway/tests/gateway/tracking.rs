@@ -86,6 +86,23 @@ fn noloop_leaves_out_the_clients_own_writes_only() {
 }
 
 #[test]
+fn noloop_and_a_watch_outlast_a_change_of_protocol() {
+    for flavor in Flavor::SHARED {
+        let rig = Rig::with(flavor, "");
+        let mut client = rig.login("a");
+        client.ok("CLIENT TRACKING on BCAST NOLOOP");
+        client.ok("WATCH untouched");
+        client.run("HELLO 3");
+        assert_eq!(client.run("GET untouched"), Value::Null);
+        client.ok("MULTI");
+        client.run("SET mine v");
+        assert_eq!(client.run("EXEC"), Value::Array(vec![Value::ok()]));
+        rig.login("a").ok("SET theirs v");
+        assert_eq!(invalidated(&mut client), only("theirs"));
+    }
+}
+
+#[test]
 fn invalidations_are_redirected_within_the_tenant_only() {
     let rig = Rig::start();
     let (mut target, mut client, mut writer) =
