@@ -47,3 +47,68 @@ need_rust() {
     PATH=$tools/rust/bin:$PATH
   fi
 }
+
+# need_program PROGRAM PACKAGE...: puts PROGRAM on PATH, from conda-forge if the machine lacks it.
+need_program() {
+  have "$1" && return
+  [ -x "$tools/$1/bin/$1" ] || conda_install "$tools/$1" "${@:2}"
+  PATH=$PATH:$tools/$1/bin
+}
+
+need_node() { need_program node 'nodejs>=22'; }
+
+need_go() { need_program go 'go-nocgo>=1.26'; }
+
+# install_once DIR INSTALLER MANIFEST...: copies the manifests into an empty DIR and runs INSTALLER
+# there, unless it has already succeeded with the same ones.
+install_once() {
+  local dir=$1 installer=$2
+  shift 2
+  cat "$@" | cmp -s - "$dir/installed" && return
+  echo "Installing the packages of $1 into $dir" >&2
+  rm -rf "$dir"
+  mkdir -p "$dir"
+  cp --no-preserve=mode "$@" "$dir"
+  (cd "$dir" && "$installer" >&2) || fail "could not install the packages of $1"
+  cat "$@" >"$dir/installed"
+}
+
+# Installers for install_once.
+
+pip_packages() {
+  python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
+  python3 -m venv . && bin/pip install --quiet --disable-pip-version-check -r requirements.txt
+}
+
+npm_packages() {
+  local verb=install
+  [ ! -f package-lock.json ] || verb=ci
+  npm "$verb" --ignore-scripts --no-audit --no-fund --loglevel=error
+}
+
+maven_packages() {
+  have mvn || apt_install maven
+  mvn --quiet --batch-mode dependency:copy-dependencies -DincludeScope=runtime -DoutputDirectory=libs
+}
+
+# python_linter ruff|mypy ARGUMENT...
+python_linter() {
+  local dir=$tools/python-linters
+  [ -x "$dir/bin/mypy" ] || conda_install "$dir" ruff mypy
+  "$dir/bin/$1" "${@:2}"
+}
+
+lint_python() {
+  python_linter ruff check --quiet --no-cache "$@"
+  python_linter ruff format --quiet --no-cache --check "$@"
+}
+
+type_check_python() { python_linter mypy --strict --no-error-summary --cache-dir=/dev/null "$@"; }
+
+# lint_java JAR_DIR FILE...
+lint_java() (
+  classes=$(mktemp -d)
+  trap 'rm -rf "$classes"' EXIT
+  # Some jars name others that they do not need, which `path` would warn of.
+  javac -Xlint:all,-path -Werror -proc:none -cp "$1/*" -d "$classes" "${@:2}"
+)
