@@ -1,0 +1,41 @@
+//! The patterns in examples/patterns.
+
+use std::process::{Command, Stdio};
+
+use cotenant_testkit::Flavor;
+
+use crate::libraries::{passes_as_two_tenants, program};
+use crate::runtimes::{python, source};
+use crate::tenants::Tenants;
+
+fn with_patterns(script: &str) -> Command {
+    let mut python = python(&program(script));
+    python.env("PYTHONPATH", source("../../examples/patterns"));
+    python
+}
+
+#[test]
+fn caches_locks_limiters_and_counters() {
+    passes_as_two_tenants(|| with_patterns("python/patterns.py"));
+}
+
+#[test]
+fn redlock_needs_most_of_its_pools() {
+    let mut tenants = Tenants::start(&[
+        (Flavor::Redis70, &["north"]),
+        (Flavor::Redis8, &["south"]),
+        (Flavor::Valkey9, &["west"]),
+    ]);
+    let urls = ["north", "south", "west"].map(|tenant| tenants.url(tenant));
+    let contest = || {
+        let mut contest = with_patterns("python/redlock_contest.py");
+        let output = contest.args(&urls).stderr(Stdio::inherit()).output().unwrap();
+        String::from_utf8(output.stdout).unwrap()
+    };
+    assert_eq!(contest(), "granted refused granted\n");
+    tenants.servers[0].process().kill();
+    assert_eq!(contest(), "granted refused granted\n");
+    tenants.servers[1].process().kill();
+    assert_eq!(contest(), "refused refused refused\n");
+    assert!(tenants.servers[2].client().run("KEYS *lock:payroll").items().is_empty());
+}

@@ -1,0 +1,56 @@
+//! Frameworks on their default settings, as two tenants at once.
+
+use std::path::Path;
+use std::process::Command;
+
+use cotenant_testkit::{Flavor, tools_dir};
+use tempfile::TempDir;
+
+use crate::pair::run_in_step;
+use crate::shared;
+use crate::tenants::Tenants;
+
+fn passes(file: &str) {
+    let installed = tools_dir().join("workloads");
+    let python = installed.join("python/bin/python");
+    let runtime = if file.ends_with(".py") { &python } else { Path::new("node") };
+    for flavor in Flavor::SHARED {
+        let (tenants, meeting_place) = (Tenants::sharing(flavor), TempDir::new().unwrap());
+        let copies = tenants.copies(|| {
+            let mut copy = Command::new(runtime);
+            copy.arg(shared("workloads").join(file))
+                .env("MEET_DIR", meeting_place.path())
+                .env("NODE_PATH", installed.join("node/node_modules"))
+                .env("PYTHONDONTWRITEBYTECODE", "1");
+            copy
+        });
+        for printed in run_in_step(copies) {
+            println!("{file} on {}: {}", flavor.name(), printed.last().unwrap());
+        }
+    }
+}
+
+#[test]
+fn celery() {
+    passes("app_celery.py");
+}
+
+#[test]
+fn rq() {
+    passes("app_rq.py");
+}
+
+#[test]
+fn django() {
+    passes("app_django.py");
+}
+
+#[test]
+fn bullmq() {
+    passes("app_bullmq.js");
+}
+
+#[test]
+fn socket_io() {
+    passes("app_socketio.js");
+}
