@@ -17,21 +17,35 @@ pub struct Broker {
     process: Option<Process>,
     dir: TempDir,
     ports: [u16; 4],
+    node_id: u32,
 }
 
 impl Broker {
     pub const ADMIN_PASSWORD: &str = "admin-secret";
 
+    /// A cluster of one, which is its own controller.
     pub fn start() -> Self {
+        Self::start_node(1, free_port())
+    }
+
+    /// A second broker for this one's cluster.
+    pub fn start_peer(&self) -> Self {
+        Self::start_node(self.node_id + 1, self.ports[3])
+    }
+
+    fn start_node(node_id: u32, controller_port: u16) -> Self {
         let dir = TempDir::with_prefix("cotenant-kafka-").expect("create a directory");
-        let mut broker = Self { process: None, dir, ports: [(); 4].map(|()| free_port()) };
+        let ports = [free_port(), free_port(), free_port(), controller_port];
+        let mut broker = Self { process: None, dir, ports, node_id };
         broker.make_certificate();
         fs::write(broker.file("server.properties"), broker.properties()).expect("write settings");
         let scram = format!("SCRAM-SHA-512=[name=admin,password={}]", Self::ADMIN_PASSWORD);
+        let as_controller = ["--standalone", "--add-scram", &scram];
         succeed(
             Self::java()
                 .args(["-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format"])
-                .args(["--standalone", "-t", "Y290ZW5hbnQtYnJva2VyMQ", "--add-scram", &scram, "-c"])
+                .args(if node_id == 1 { &as_controller[..] } else { &[] })
+                .args(["-t", "Y290ZW5hbnQtYnJva2VyMQ", "-c"])
                 .arg(broker.file("server.properties")),
         );
         broker.resume();
@@ -78,7 +92,8 @@ impl Broker {
         format!("127.0.0.1:{}", self.ports[2])
     }
 
-    /// The self-signed certificate of the TLS listener.
+    /// The self-signed certificate of the TLS listener, which also demands it of clients. Its key is
+    /// `key.pem` beside it.
     pub fn certificate(&self) -> PathBuf {
         self.file("certificate.pem")
     }
@@ -127,9 +142,15 @@ impl Broker {
 
     fn properties(&self) -> String {
         let [plain, sasl, tls, controller] = self.ports.map(|port| format!("127.0.0.1:{port}"));
-        let listeners =
-            format!("PLAIN://{plain},SASL://{sasl},TLS://{tls},CONTROLLER://{controller}");
+        let mut listeners = format!("PLAIN://{plain},SASL://{sasl},TLS://{tls}");
+        let mut roles = "broker";
+        if self.node_id == 1 {
+            listeners += &format!(",CONTROLLER://{controller}");
+            roles = "broker,controller";
+        }
         include_str!("broker.properties")
+            .replace("{roles}", roles)
+            .replace("{id}", &self.node_id.to_string())
             .replace("{listeners}", &listeners)
             .replace("{controller}", &controller)
             .replace("{password}", Self::ADMIN_PASSWORD)

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cotenant_kafka::client::Position;
+use cotenant_kafka::client::{NewTopic, Position};
 use cotenant_testkit::Broker;
 
 use crate::batch::{envelopes, received};
@@ -62,12 +62,10 @@ fn nothing_is_lost_key_order_holds_and_exactly_once_repeats_nothing() {
         std::mem::swap(&mut first, &mut second);
     }
 
-    let whole = |one: &Running| one.log().matches("partitions [0, 1, 2, 3]").count();
-    let before = second.each_ref().map(whole);
+    let has_all =
+        |one: &Running| one.log().rsplit("reading in").next().unwrap().contains("[0, 1, 2, 3]");
     first.iter().for_each(|one| one.process.freeze());
-    until("the others take over", || {
-        second.iter().zip(before).all(|(one, before)| whole(one) > before)
-    });
+    until("the others take over", || second.iter().all(has_all));
     flow();
     first.iter().for_each(|one| one.process.thaw());
     flow();
@@ -92,4 +90,41 @@ fn nothing_is_lost_key_order_holds_and_exactly_once_repeats_nothing() {
         assert!(exact.has_all(&load, ""));
         assert_eq!(exact.repeats, 0);
     }
+}
+
+#[test]
+fn reading_and_writing_follow_leaders_to_another_broker() {
+    let first = Broker::start();
+    let kafka = Kafka::new(&first);
+    let route = kafka
+        .reader("route", "in")
+        .args("--to out.{tenant} --exactly-once --create-topics --partitions 4 --replication 2");
+    // The group's and the transactions' own topics are made now, on the broker that stays.
+    kafka.create("early", 1, "");
+    kafka.write_one("early", Default::default()).unwrap();
+    kafka.reader("route", "early").args("--to none.{tenant} --exactly-once").run_until_idle();
+
+    let mut second = first.start_peer();
+    let source = NewTopic {
+        name: "in".into(),
+        partitions: Some(4),
+        replication: Some(2),
+        ..NewTopic::default()
+    };
+    until("the cluster has two brokers", || {
+        kafka.wait(kafka.cluster.ensure_topic(&source)).is_ok()
+    });
+    let (mut load, tenants) = (Load::new(&kafka, "in", 4, ""), names("t", 5));
+    let mut running = route.start();
+    let mut flow = |load: &mut Load| {
+        load.send(&kafka, &tenants, 5000);
+        running.until("all is routed", || kafka.lag("in").is_empty());
+    };
+    flow(&mut load);
+    load.send(&kafka, &tenants, 20_000);
+    second.kill();
+    flow(&mut load);
+
+    let received = Received::routed(&kafka, "out", &load);
+    assert!(received.has_all(&load, "") && received.repeats == 0);
 }

@@ -17,12 +17,28 @@ fn tls_and_every_sasl_mechanism_work_and_bad_credentials_are_named_but_not_shown
         let source = format!("--brokers {address} --from tls --group tls --tenant header:tenant");
         Cotenant::new(command).args(&source).arg("--client-config").arg(&file.path)
     };
+    let (key, archive) =
+        (certificate.with_file_name("key.pem"), file.dir.path().join("client.p12"));
+    let mut export = std::process::Command::new("openssl");
+    export.args("pkcs12 -export -passout pass:locked -in".split(' ')).arg(&certificate);
+    assert!(export.arg("-inkey").arg(&key).arg("-out").arg(&archive).status().unwrap().success());
+    let with = |command: Cotenant, name: &str, path: &std::path::Path| {
+        command.arg("-X").arg(format!("{name}={}", path.display()))
+    };
+    let anonymous =
+        |command| with(at(broker.tls_address(), command), "ssl.ca.location", &certificate);
     let trusting = |command| {
-        at(broker.tls_address(), command)
-            .arg("-X")
-            .arg(format!("ssl.ca.location={}", certificate.display()))
+        with(
+            with(anonymous(command), "ssl.certificate.location", &certificate),
+            "ssl.key.location",
+            &key,
+        )
     };
 
+    let from_archive = with(anonymous("lag"), "ssl.keystore.location", &archive);
+    assert_eq!(from_archive.clone().args("-X ssl.keystore.password=locked").rows().len(), 1);
+    from_archive.fails_with("as ssl.keystore.location");
+    anonymous("lag").args("-X default.api.timeout.ms=300").fails_with("cannot talk to the broker");
     assert_eq!(trusting("lag").args("-X sasl.mechanisms=PLAIN").rows()[0]["backlog"], 5000);
     trusting("route").args("--to tls.{tenant} --create-topics --exactly-once").run_until_idle();
     assert!(Received::routed(&kafka, "tls", &load).has_all(&load, ""));
