@@ -82,7 +82,7 @@ pub(crate) async fn write_stored(
         let content =
             Content { key: Some(key.as_bytes()), value: Some(note.as_bytes()), headers: &[] };
         records.push_new(now_ms(), content);
-        (partition, producer.write_as(Compression::Zstd, &topic.name, 0, records))
+        (partition, producer.write_as(Compression::Zstd, &topic.name, 0, records.into()))
     });
     let mut pointers = BTreeMap::new();
     for (partition, write) in writes.collect::<Vec<_>>() {

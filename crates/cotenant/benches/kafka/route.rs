@@ -50,10 +50,12 @@ pub fn compare(broker: &Broker, topics: usize) -> bool {
     let tuning = format!(
         "producer.batch.size={batch_bytes} producer.buffer.memory=67108864 consumer.max.poll.records=10000"
     );
-    let peers = [streams("streams", "", ""), streams("streams-tuned", SMALL_JVM, &tuning)];
     let ours = route("route", "");
+    let peers = [streams("streams", "", ""), streams("streams-tuned", SMALL_JVM, &tuning)];
     assert_eq!(written(), 3 * RECORDS);
-    route("route-exactly-once", "--exactly-once");
+    if topics <= 10 {
+        route("route-exactly-once", "--exactly-once");
+    }
 
     let speed =
         ours.per_cpu_second / peers.iter().map(|peer| peer.per_cpu_second).fold(0.0, f64::max);

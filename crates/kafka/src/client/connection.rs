@@ -104,6 +104,11 @@ impl Connection {
             .with_request_api_version(version)
             .with_correlation_id(self.correlation_id)
             .with_client_id(Some(self.client_id.clone()));
+
+        let size = header
+            .compute_size(R::header_version(version))
+            .and_then(|size| Ok(size + request.compute_size(version)?));
+        self.make_room(4 + size.unwrap_or(0));
         self.buffer.extend_from_slice(&[0; 4]);
         (header.encode(&mut self.buffer, R::header_version(version)))
             .and_then(|()| request.encode(&mut self.buffer, version))
@@ -116,6 +121,13 @@ impl Connection {
             .map_err(|error| broken(&self.address, format!("its answer is malformed: {error}")))
     }
 
+    /// A buffer that grew by doubling would keep twice the largest message.
+    fn make_room(&mut self, bytes: usize) {
+        if !self.buffer.try_reclaim(bytes) {
+            self.buffer = BytesMut::with_capacity(bytes + bytes / 8);
+        }
+    }
+
     async fn exchange(&mut self) -> std::io::Result<Bytes> {
         let length = (self.buffer.len() - 4) as u32;
         self.buffer[..4].copy_from_slice(&length.to_be_bytes());
@@ -124,14 +136,17 @@ impl Connection {
 
         let closed = || std::io::Error::other("it hung up (is security.protocol right?)");
         let mut start = [0; 8];
-        self.stream.read_exact(&mut start).await.map_err(|_| closed())?;
+        self.stream.read_exact(&mut start).await.map_err(|error| match error.kind() {
+            std::io::ErrorKind::UnexpectedEof | std::io::ErrorKind::ConnectionReset => closed(),
+            _ => error,
+        })?;
         let length = u32::from_be_bytes([start[0], start[1], start[2], start[3]]) as usize;
         if length > MAX_RESPONSE_BYTES || start[4..] != self.correlation_id.to_be_bytes() {
             return Err(std::io::Error::other(
                 "it does not speak Kafka (is security.protocol right?)",
             ));
         }
-        self.buffer.reserve(length);
+        self.make_room(length);
         self.buffer.extend_from_slice(&start[4..]);
         while self.buffer.len() < length {
             if self.stream.read_buf(&mut self.buffer).await? == 0 {

@@ -34,6 +34,8 @@ pub struct Fetched {
     topic: String,
     slices: Slices,
     pub log_start: i64,
+    /// Where the committed records ended at the time.
+    pub end: i64,
 }
 
 impl Fetched {
@@ -122,7 +124,8 @@ impl Cluster {
                 let aborted = aborted.map(|txn| (txn.first_offset, txn.producer_id.0)).collect();
                 let slices =
                     Slices::new(partition, from, data.records.unwrap_or_default(), aborted);
-                Fetched { topic: topic.into(), slices, log_start: data.log_start_offset }
+                let (log_start, end) = (data.log_start_offset, data.last_stable_offset);
+                Fetched { topic: topic.into(), slices, log_start, end }
             });
             (partition, fetched.inspect_err(|_| self.forget(topic)))
         });

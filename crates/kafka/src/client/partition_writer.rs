@@ -30,7 +30,7 @@ const FORGOTTEN_SEQUENCE: [ResponseError; 3] =
 
 /// The records of one call.
 pub(super) struct Piece {
-    pub records: Records,
+    pub records: Arc<Records>,
     pub started: bool,
     pub done: oneshot::Sender<Result<i64, WriteError>>,
 }
@@ -122,7 +122,7 @@ impl PartitionWriter {
             let _ = piece.done.send(Ok(offset));
         }
         if let Some(piece) = self.queue.front_mut().filter(|_| count > 0) {
-            piece.records.drop_front(count);
+            Arc::make_mut(&mut piece.records).drop_front(count);
             piece.started = true;
         }
     }

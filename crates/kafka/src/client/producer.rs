@@ -22,7 +22,7 @@ use crate::record::wire::Stamp;
 use crate::record::{Compression, Records};
 use crate::{Error, Result};
 
-const REQUEST_BYTES: usize = 4 << 20;
+const REQUEST_BYTES: usize = 2 << 20;
 /// How long a broker waits for replicas.
 const REPLICATION_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -76,13 +76,13 @@ impl Producer {
 
     /// Queues the records at once, behind the partition's earlier ones. Resolves, when all
     /// in-sync replicas have them, to the offset after the last.
-    pub fn write(
+    pub fn write<R: Into<Arc<Records>>>(
         &self,
         topic: &str,
         partition: i32,
-        records: Records,
-    ) -> impl Future<Output = Result<i64, WriteError>> + use<> {
-        self.write_as(self.shared.cluster.settings().compression, topic, partition, records)
+        records: R,
+    ) -> impl Future<Output = Result<i64, WriteError>> + use<R> {
+        self.write_as(self.shared.cluster.settings().compression, topic, partition, records.into())
     }
 
     /// A partition keeps the codec that it was first written with.
@@ -91,7 +91,7 @@ impl Producer {
         codec: Compression,
         topic: &str,
         partition: i32,
-        records: Records,
+        records: Arc<Records>,
     ) -> impl Future<Output = Result<i64, WriteError>> + use<> {
         let (done, result) = oneshot::channel();
         let mut writers = self.writers.lock();

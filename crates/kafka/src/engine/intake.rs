@@ -49,7 +49,12 @@ impl Engine {
     /// Whether a sink that is keeping up has enough to do. Reading on would put its tenants
     /// behind, and their records would be read twice.
     pub fn is_congested(&self) -> bool {
-        self.schedule.is_working() && self.memory.bytes > self.memory.budget / 5
+        self.schedule.is_working() && self.has_full_load()
+    }
+
+    /// Whether the lanes hold enough for a shared sink's batches to be as large as they get.
+    pub fn has_full_load(&self) -> bool {
+        self.memory.bytes > self.memory.budget / 4
     }
 
     /// The name of the record's lane, or `None` if the record is to be skipped.

@@ -4,6 +4,7 @@
 //! of their own, and a delivery that hangs gives its worker up, so neither delays the healthy.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cotenant_tenancy::TenantId;
@@ -23,7 +24,7 @@ const RETRYING: usize = 1;
 pub struct Batch {
     /// `None` for records that have no valid tenant id.
     pub tenant: Option<TenantId>,
-    pub records: Records,
+    pub records: Arc<Records>,
     /// 1, plus the failed deliveries of the first record.
     pub attempt: u32,
 }
@@ -175,7 +176,7 @@ impl Engine {
         schedule.working[pool].insert((stalls_at, key));
         tenant.flights += 1;
         schedule.place(index, tenant, now);
-        Some((Ticket(key), Batch { tenant: tenant.id.clone(), records, attempt }))
+        Some((Ticket(key), Batch { tenant: tenant.id.clone(), records: records.into(), attempt }))
     }
 
     /// Ends a flight. Returns how often in a row the tenant had failed before.

@@ -12,11 +12,14 @@ use tokio::task::JoinSet;
 
 use super::membership::{Generation, Standing, kills_transaction};
 use super::session::{Phase, Session};
-use super::{Delivery, Failure, Sink, label};
+use super::{Delivery, Failure, Pace, Sink, label};
 use crate::engine::{Batch, Outcome, Ticket};
 use crate::record::Record;
 
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// In a backlog, a shared sink is given full loads, or what there is after this long. Brokers
+/// work by the batch, and a fetch spread over a thousand topics makes tiny ones.
+const GATHER: Duration = Duration::from_millis(100);
 
 pub(super) async fn run<S: Sink>(
     session: &Arc<Session<S>>,
@@ -24,6 +27,7 @@ pub(super) async fn run<S: Sink>(
     flights: &mut JoinSet<()>,
 ) -> Infallible {
     let core = &session.core;
+    let mut gathering_until = None;
     loop {
         let pass = Arc::new(session.gate.clone().read_owned().await);
         while flights.try_join_next().is_some() {}
@@ -34,10 +38,17 @@ pub(super) async fn run<S: Sink>(
         let wake_at = {
             let mut engine = core.engine.lock();
             engine.advance(now);
-            while may_start && let Some((ticket, batch)) = engine.next_batch(now) {
+            let backlogged = S::PACE == Pace::Briefly && session.backlogged.load(Relaxed);
+            gathering_until = Some(gathering_until.unwrap_or(now + GATHER))
+                .filter(|&until| backlogged && now < until && !engine.has_full_load());
+            while may_start
+                && gathering_until.is_none()
+                && let Some((ticket, batch)) = engine.next_batch(now)
+            {
                 flights.spawn(fly(session.clone(), ticket, batch, pass.clone()));
             }
-            engine.advance(now).unwrap_or(now + LONGEST_SLEEP)
+            let timer = engine.advance(now);
+            gathering_until.or(timer).unwrap_or(now + LONGEST_SLEEP)
         };
         drop(pass);
         session.room.notify_one();

@@ -163,7 +163,7 @@ impl<S: Sink> Guard<'_, S> {
         let start = core.cluster.offset(spill, partition, Position::End).await?;
         let mut records = Records::default();
         chunks.iter().for_each(|chunk| chunk.encode(&mut records));
-        let end = self.producer.write_as(Compression::Lz4, spill, partition, records).await;
+        let end = self.producer.write_as(Compression::Lz4, spill, partition, records.into()).await;
         let end = end.map_err(|failure| failure.error)?;
         core.engine.lock().spilled(partition, &chunks, start..end);
         Ok(())

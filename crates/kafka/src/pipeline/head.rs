@@ -71,13 +71,16 @@ pub(super) async fn run<S: Sink>(
         busy_brokers.remove(&leader);
         let results =
             fetched.unwrap_or_else(|e| group.iter().map(|&p| (p, Err(e.clone()))).collect());
-        let mut served = HashSet::new();
+        let (mut served, mut has_more) = (HashSet::new(), false);
+        session.backlogged.store(true, Relaxed);
         for (partition, result) in results {
             busy_partitions.remove(&partition);
             match result {
                 Ok(fetched) => {
                     served.extend((fetched.wire_bytes() > 0).then_some(partition));
+                    let end = fetched.end;
                     take_in(session, partition, fetched).await?;
+                    has_more |= core.engine.lock().head(partition) < end;
                 }
                 Err(error) if error.code() == Some(ResponseError::OffsetOutOfRange) => {
                     skip_deleted(session, partition, &fresh).await?
@@ -88,6 +91,10 @@ pub(super) async fn run<S: Sink>(
                 }
                 Err(error) => return Err(error),
             }
+        }
+        session.backlogged.store(has_more, Relaxed);
+        if !served.is_empty() {
+            core.work.notify_one();
         }
         // A broker fills its answer in the order asked, so those just served go last.
         partitions.sort_by_key(|partition| served.contains(partition));

@@ -1,5 +1,7 @@
 //! What sinks write to Kafka with.
 
+use std::sync::Arc;
+
 use cotenant_tenancy::TenantId;
 
 use super::Reader;
@@ -43,7 +45,7 @@ impl Output {
     pub async fn write(
         &self,
         topic: &str,
-        lists: impl IntoIterator<Item = (i32, Records)>,
+        lists: impl IntoIterator<Item = (i32, impl Into<Arc<Records>>)>,
     ) -> Result<(), WriteError> {
         let write = |(partition, records)| self.producer.write(topic, partition, records);
         let (mut failure, mut maybe_written) = (None, false);

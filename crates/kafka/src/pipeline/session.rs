@@ -1,7 +1,7 @@
 //! Work on an assignment, from one restored checkpoint until the engine has to start over.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
@@ -47,6 +47,8 @@ pub(super) struct Session<S: Sink> {
     pub room: Notify,
     /// Tells the scanner that a lane may want records.
     pub hunger: Notify,
+    /// Whether the head reader knows of more records than it has taken in.
+    pub backlogged: AtomicBool,
     /// What a recent fetch took per offset, which turns `retention.bytes` into offsets.
     pub bytes_per_offset: AtomicU64,
 }
@@ -86,6 +88,7 @@ pub(super) async fn run<S: Sink>(
             fatal: Mutex::default(),
             room: Notify::new(),
             hunger: Notify::new(),
+            backlogged: AtomicBool::new(false),
             bytes_per_offset: AtomicU64::new(0),
         });
         tokio::select! {

@@ -1,6 +1,7 @@
 //! Where batches go.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_tenancy::TenantId;
@@ -54,7 +55,7 @@ pub struct Delivery<'a, T> {
     pub settings: &'a T,
     /// Whether the tenant is known by name, and not only let in as one of the others.
     pub declared: bool,
-    pub records: &'a Records,
+    pub records: &'a Arc<Records>,
     /// 1, plus the failed deliveries of the first record.
     pub attempt: u32,
     pub output: &'a Output,

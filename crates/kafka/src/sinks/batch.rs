@@ -46,6 +46,8 @@ impl Batcher {
 
 /// Batches, records and bytes, any of which may be what a consumer's time goes by.
 type Load = [f64; 3];
+/// Small batches even out the records first, and the number of batches as far as they can.
+const IMPORTANCE: Load = [0.1, 1.0, 1.0];
 
 #[derive(Default)]
 struct Balance(Vec<Load>);
@@ -58,7 +60,7 @@ impl Balance {
         }
         let weights = [0, 1, 2].map(|measure| {
             let total = load[measure] + self.0.iter().map(|had| had[measure]).sum::<f64>();
-            load[measure] / (total * total)
+            IMPORTANCE[measure] * load[measure] / (total * total)
         });
         let cost =
             |had: &Load| had.iter().zip(weights).map(|(had, weight)| had * weight).sum::<f64>();

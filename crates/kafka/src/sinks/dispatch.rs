@@ -162,7 +162,7 @@ impl Sink for Dispatch {
         let call = Call {
             tenant,
             topic: self.origin.as_ref().unwrap_or(&output.reader.topic),
-            records: restored.as_ref().unwrap_or(records),
+            records: restored.as_ref().unwrap_or(records.as_ref()),
             attempt,
             timeout: settings.timeout,
         };

@@ -14,6 +14,8 @@ pub use process::ProcessHandler;
 pub use route::{CreateTopics, Destination, Route};
 pub use tail::Tail;
 
+use std::sync::Arc;
+
 use crate::client::partition_of;
 use crate::engine::Policy;
 use crate::record::Records;
@@ -21,7 +23,7 @@ use crate::record::Records;
 /// For sinks that write to Kafka, where a batch costs little more than its bytes.
 fn large_batches(paused: bool) -> Policy {
     Policy {
-        concurrency: 4,
+        concurrency: 2,
         max_records: usize::MAX,
         max_bytes: 2 << 20,
         paused,
@@ -31,7 +33,7 @@ fn large_batches(paused: bool) -> Policy {
 
 /// Sorts records by the partition that Java's producer would choose. A record without a key
 /// follows its source partition, which keeps the order of those too.
-fn by_key(records: &Records, partitions: i32) -> Vec<(i32, Records)> {
+fn by_key(records: &Arc<Records>, partitions: i32) -> Vec<(i32, Arc<Records>)> {
     if partitions == 1 {
         return vec![(0, records.clone())];
     }
@@ -40,5 +42,5 @@ fn by_key(records: &Records, partitions: i32) -> Vec<(i32, Records)> {
         let keyed = record.key().map(|key| partition_of(key, partitions));
         lists.entry(keyed.unwrap_or(record.partition % partitions)).or_default().push(record);
     }
-    lists.into_iter().collect()
+    lists.into_iter().map(|(partition, list)| (partition, list.into())).collect()
 }
