@@ -1,6 +1,6 @@
 //! `cotenant kafka batch`.
 
-use std::num::{NonZeroU16, NonZeroU32};
+use std::num::NonZeroU32;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -11,7 +11,7 @@ use cotenant_kafka::sinks::{Batcher, Order};
 use cotenant_tenancy::config::kafka::BatchOrder;
 use cotenant_tenancy::{ByteSize, TimeSpan};
 
-use super::reader::{SharedFlags, partitions};
+use super::reader::{SharedFlags, WriteFlags, partitions};
 use super::setup::{Setup, missing};
 
 #[derive(Args)]
@@ -20,7 +20,7 @@ pub struct Flags {
     /// The destination
     #[arg(long, value_name = "TOPIC")]
     to: Option<String>,
-    /// Close a batch at this many records [default: 500]
+    /// Close a batch at this many records [default: 100]
     #[arg(long, value_name = "COUNT")]
     max_records: Option<NonZeroU32>,
     /// Close a batch at this size [default: 256kb]
@@ -32,15 +32,8 @@ pub struct Flags {
     /// spread: even out the partitions; key: keep each key's records in order [default: spread]
     #[arg(long)]
     order: Option<BatchOrder>,
-    /// Create the destination if it is missing
-    #[arg(long)]
-    create_topics: bool,
-    /// Partitions of the created topic [default: the broker's]
-    #[arg(long, value_name = "COUNT")]
-    partitions: Option<NonZeroU16>,
-    /// Write in transactions, so that read_committed consumers see no repeats
-    #[arg(long)]
-    exactly_once: bool,
+    #[command(flatten)]
+    write: WriteFlags,
     #[command(flatten)]
     shared: SharedFlags,
 }
@@ -49,15 +42,15 @@ pub async fn run(flags: Flags) -> Result<()> {
     let setup = Setup::load(flags.shared.cluster())?;
     let file = &setup.kafka.batch;
     let mut reader = flags.shared.reader(&setup, &file.group)?;
-    reader.exactly_once = flags.exactly_once || file.exactly_once;
+    reader.exactly_once = flags.write.exactly_once || file.exactly_once;
     let to = NewTopic {
         name: flags.to.or(file.to.clone()).ok_or_else(|| missing("to", "kafka.batch"))?,
-        partitions: partitions(flags.partitions.or(file.partitions)),
+        partitions: partitions(flags.write.partitions.or(file.partitions)),
         replication: reader.side_topics.replication,
         ..NewTopic::default()
     };
     let closing = Closing {
-        records: flags.max_records.or(file.max_records).map_or(500, |count| count.get() as usize),
+        records: flags.max_records.or(file.max_records).map_or(100, |count| count.get() as usize),
         bytes: (flags.max_bytes.or(file.max_bytes))
             .map_or((reader.buffer_bytes / 4).min(256 << 10), ByteSize::as_usize),
         age: flags.max_age.or(file.max_age).map_or(Duration::from_secs(1), |age| age.0),
@@ -66,7 +59,7 @@ pub async fn run(flags: Flags) -> Result<()> {
         Some(BatchOrder::Key) => Order::Key,
         Some(BatchOrder::Spread) | None => Order::Spread,
     };
-    let sink = Batcher::new(to, flags.create_topics || file.create_topics, closing, order);
+    let sink = Batcher::new(to, flags.write.create_topics || file.create_topics, closing, order);
     let tenants = async |setup: &Setup| {
         flags
             .shared

@@ -74,6 +74,20 @@ pub struct SharedFlags {
     pub run: RunFlags,
 }
 
+/// For the commands that write to topics.
+#[derive(Args)]
+pub struct WriteFlags {
+    /// Create a destination that is missing, instead of waiting for it
+    #[arg(long)]
+    pub create_topics: bool,
+    /// Partitions of each created destination [default: the broker's]
+    #[arg(long, value_name = "COUNT")]
+    pub partitions: Option<NonZeroU16>,
+    /// Write in transactions, so that read_committed consumers see no repeats
+    #[arg(long)]
+    pub exactly_once: bool,
+}
+
 impl SourceFlags {
     pub fn topic(&self, setup: &Setup) -> Result<String> {
         self.from.clone().or(setup.kafka.from.clone()).ok_or_else(|| missing("from", "kafka"))

@@ -1,13 +1,11 @@
 //! `cotenant kafka route`.
 
-use std::num::NonZeroU16;
-
 use anyhow::Result;
 use clap::Args;
 use cotenant_kafka::Template;
 use cotenant_kafka::sinks::{CreateTopics, Destination, Route};
 
-use super::reader::{SharedFlags, partitions};
+use super::reader::{SharedFlags, WriteFlags, partitions};
 use super::setup::{Setup, missing};
 
 #[derive(Args)]
@@ -16,18 +14,11 @@ pub struct Flags {
     /// The destination, such as 'orders.{tenant}'
     #[arg(long, value_name = "TEMPLATE")]
     to: Option<Template>,
-    /// Create a tenant's topic if it is missing, instead of waiting for it
-    #[arg(long)]
-    create_topics: bool,
-    /// Partitions of each created topic [default: the broker's]
-    #[arg(long, value_name = "COUNT")]
-    partitions: Option<NonZeroU16>,
     /// Create no topic for an undeclared tenant once this many match --to [default: 1000]
     #[arg(long, value_name = "COUNT")]
     max_topics: Option<usize>,
-    /// Write in transactions, so that read_committed consumers see no repeats
-    #[arg(long)]
-    exactly_once: bool,
+    #[command(flatten)]
+    write: WriteFlags,
     #[command(flatten)]
     shared: SharedFlags,
 }
@@ -36,11 +27,11 @@ pub async fn run(flags: Flags) -> Result<()> {
     let setup = Setup::load(flags.shared.cluster())?;
     let file = &setup.kafka.route;
     let mut reader = flags.shared.reader(&setup, &file.group)?;
-    reader.exactly_once = flags.exactly_once || file.exactly_once;
+    reader.exactly_once = flags.write.exactly_once || file.exactly_once;
     let to = setup.flag_or(&flags.to, &file.to)?.ok_or_else(|| missing("to", "kafka.route"))?;
-    let create = (flags.create_topics || file.create_topics).then(|| CreateTopics {
+    let create = (flags.write.create_topics || file.create_topics).then(|| CreateTopics {
         max: flags.max_topics.or(file.max_topics).unwrap_or(CreateTopics::default().max),
-        partitions: partitions(flags.partitions.or(file.partitions)),
+        partitions: partitions(flags.write.partitions.or(file.partitions)),
         replication: reader.side_topics.replication,
     });
     let tenants = async |setup: &Setup| {

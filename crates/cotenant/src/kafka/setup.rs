@@ -35,7 +35,7 @@ pub struct ClusterFlags {
     #[arg(long, value_name = "FILE")]
     client_config: Option<PathBuf>,
     /// The configuration file, with tenants, tiers and a [kafka] section
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE", env = "COTENANT_CONFIG")]
     pub config: Option<PathBuf>,
 }
 
@@ -82,6 +82,10 @@ impl Setup {
     pub fn load(flags: &ClusterFlags) -> Result<Self> {
         let path = flags.config.clone().unwrap_or_default();
         let text = flags.config.as_deref().map(read).transpose()?;
+        if text.as_ref().is_some_and(|text| text.trim().is_empty()) {
+            // Taken at its word, a file that was cut off would revoke every tenant.
+            bail!("{} is empty: to declare no tenants, write [tenants]", path.display());
+        }
         let config = text.as_ref().map(|text| Config::parse(&path, text)).transpose()?;
         let kafka = config.as_ref().and_then(|config| config.kafka.clone()).unwrap_or_default();
         Ok(Self { path, text: text.unwrap_or_default(), config, kafka })

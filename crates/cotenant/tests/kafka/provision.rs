@@ -156,6 +156,8 @@ fn apply_follows_the_file_touches_only_its_own_and_deletes_only_when_told() {
     config.write("[tenants.admin.kafka]\npassword = 'mine now'");
     apply.fails_with("the user admin of tenant admin was not made by cotenant");
     config.write("");
+    apply.fails_with("is empty");
+    config.write("[tenants]");
     assert!(changes(&apply).iter().all(|change| change.starts_with("revoke")));
     assert!(
         log_in("life", "two", 512).is_err()
