@@ -44,6 +44,12 @@ pub fn write<T: Serialize>(
     writer.finish()
 }
 
+/// One JSON value, for a result that is more than rows.
+pub fn write_document(mut out: impl Write, document: &impl Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut out, document)?;
+    writeln!(out)
+}
+
 /// A table is aligned and printed in pages of this many rows, which bounds its memory.
 const TABLE_PAGE_ROWS: usize = 10_000;
 

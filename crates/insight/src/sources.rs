@@ -210,10 +210,7 @@ impl Run<'_> {
     }
 
     fn end_snapshot(&mut self, opened: &Opened, metadata: &Metadata) {
-        // Old files do not say whether a cluster wrote them, but only a cluster has several.
-        let is_cluster =
-            metadata.is_cluster_node || self.is_several && !metadata.server.is_from(7, 4);
-        let node = self.scanner.end_node(metadata.server, is_cluster);
+        let node = self.scanner.end_node(metadata.server, metadata.is_cluster_node);
         node.used_memory_bytes = metadata.used_memory;
         node.rdb_version = Some(metadata.rdb_version);
         node.function_libraries = Some(metadata.function_libraries);

@@ -2,7 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::{Client, Flavor, Value};
+use crate::{Client, Flavor, Server, Value};
 
 pub type Command = Vec<String>;
 
@@ -15,6 +15,12 @@ pub fn load(client: &mut Client, commands: impl IntoIterator<Item = Command>) {
             assert!(!matches!(reply, Value::Error(_)), "{reply:?}");
         }
     }
+}
+
+/// Runs `line(i)` for each `i` below `count`.
+#[track_caller]
+pub fn repeat(server: &Server, count: u64, line: impl Fn(u64) -> String) {
+    load(&mut server.client(), (0..count).map(|index| words(&line(index))));
 }
 
 /// The words of `line`, as a command.

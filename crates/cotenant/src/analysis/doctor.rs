@@ -82,10 +82,7 @@ fn print(diagnosis: &Diagnosis, format: Format) -> io::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     match format {
         Format::Table => write_prose(&mut out, diagnosis)?,
-        Format::Json => {
-            serde_json::to_writer_pretty(&mut out, diagnosis)?;
-            writeln!(out)?;
-        }
+        Format::Json => output::write_document(&mut out, diagnosis)?,
         Format::Jsonl | Format::Csv => {
             diagnosis.unchecked.iter().for_each(|gap| eprintln!("not checked: {}", describe(gap)));
             output::write(&mut out, format, &diagnosis.findings)?;

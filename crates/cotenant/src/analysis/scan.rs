@@ -1,6 +1,6 @@
 //! `cotenant scan`.
 
-use std::fs;
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -74,10 +74,12 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         Some(printer) => args.scan.observed_report(&args.sources, printer)?,
         None => args.scan.report(&args.sources)?,
     };
-    let page = || html::page(&report, args.top.unwrap_or(100));
-    let json = || serde_json::to_string_pretty(&report).expect("a report is plain data") + "\n";
-    args.save.iter().try_for_each(|path| write_file(path, &json()))?;
-    args.html.iter().try_for_each(|path| write_file(path, &page()))?;
+    let page = |out: &mut dyn Write| {
+        out.write_all(html::page(&report, args.top.unwrap_or(100)).as_bytes())
+    };
+    let json = |out: &mut dyn Write| output::write_document(out, &report);
+    args.save.iter().try_for_each(|path| write_file(path, json))?;
+    args.html.iter().try_for_each(|path| write_file(path, page))?;
 
     // Rows have no place for what the scan left out.
     if args.keys || args.section.is_some() {
@@ -89,15 +91,15 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
     }
     let mut out = BufWriter::new(io::stdout().lock());
     match (format, args.section) {
-        (None, _) => out.write_all(page().as_bytes())?,
+        (None, _) => page(&mut out)?,
         (Some(format), Some(section)) => {
             output::write(
                 &mut out,
                 format,
-                section.rows(&report).iter().take(args.top.unwrap_or(usize::MAX)),
+                section.rows(&report).take(args.top.unwrap_or(usize::MAX)),
             )?;
         }
-        (Some(Format::Json), None) => out.write_all(json().as_bytes())?,
+        (Some(Format::Json), None) => json(&mut out)?,
         (Some(Format::Table), None) => prose::report(&mut out, &report, args.top.unwrap_or(10))?,
         (Some(format), None) => write_all_rows(&mut out, format, &report)?,
     }
@@ -117,25 +119,24 @@ fn check_destination(path: &Path, sources: &[PathBuf]) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn write_file(path: &Path, text: &str) -> anyhow::Result<()> {
-    fs::write(path, text).with_context(|| format!("cannot write {}", path.display()))
+fn write_file(path: &Path, write: impl Fn(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    (File::create(path).map(BufWriter::new))
+        .and_then(|mut file| write(&mut file).and_then(|()| file.flush()))
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// Each row names its section. In CSV all rows have the columns of all sections.
 fn write_all_rows(out: impl Write, format: Format, report: &Report) -> io::Result<()> {
-    let sections: Vec<_> = Section::value_variants()
-        .iter()
-        .map(|section| (section.name(), section.rows(report)))
-        .collect();
+    let sections = Section::value_variants().iter();
     let mut blank = Map::from_iter([("section".into(), Value::Null)]);
     if format == Format::Csv {
-        let columns = sections.iter().filter_map(|(_, rows)| rows.first()).flat_map(Row::keys);
-        blank.extend(columns.map(|column| (column.clone(), Value::Null)));
+        let first_rows = sections.clone().filter_map(|section| section.rows(report).next());
+        blank.extend(first_rows.flatten().map(|(column, _)| (column, Value::Null)));
     }
-    let rows = sections.into_iter().flat_map(|(name, rows)| {
+    let rows = sections.flat_map(|section| {
         let mut start = blank.clone();
-        start["section"] = name.into();
-        rows.into_iter().map(move |row| start.clone().into_iter().chain(row).collect::<Row>())
+        start["section"] = section.name().into();
+        section.rows(report).map(move |row| start.clone().into_iter().chain(row).collect::<Row>())
     });
     output::write(out, format, rows)
 }

@@ -2,14 +2,17 @@
 
 use clap::ValueEnum;
 use cotenant_insight::Report;
-use cotenant_insight::report::{Group, Tally};
+use cotenant_insight::report::Group;
 use cotenant_insight::text::{share, time};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 pub type Row = Map<String, Value>;
 
-pub const NO_TENANT: &str = "(no tenant)";
+/// Made one at a time: there can be 100,000 tenants.
+type Rows<'a> = Box<dyn ExactSizeIterator<Item = Row> + 'a>;
+
+const NO_TENANT: &str = "(no tenant)";
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Section {
@@ -38,12 +41,22 @@ fn row(fields: impl Serialize) -> Row {
 }
 
 /// With times as dates: `expires_at_ms` becomes `expires_at`.
-fn rows<T: Serialize>(items: &[T]) -> Vec<Row> {
+fn rows<T: Serialize>(items: &[T]) -> Rows<'_> {
     let dated = |(name, value): (String, Value)| match name.strip_suffix("_ms") {
         Some(name) => (name.into(), value.as_i64().map(time).into()),
         None => (name, value),
     };
-    items.iter().map(|item| row(item).into_iter().map(dated).collect()).collect()
+    Box::new(items.iter().map(move |item| row(item).into_iter().map(dated).collect()))
+}
+
+fn groups<'a>(report: &'a Report, groups: impl ExactSizeIterator<Item = Group> + 'a) -> Rows<'a> {
+    Box::new(groups.map(|Group { name, tally }| {
+        let percent = (1e4 * share(tally.bytes, report.total.bytes)).round() / 100.0;
+        // The placeholders fix the order of the columns.
+        let mut first = row(json!({"name": name, "keys": 0, "bytes": 0, "percent": percent}));
+        first.extend(row(tally));
+        first
+    }))
 }
 
 /// The tenants and the keys without one, largest first.
@@ -80,28 +93,22 @@ impl Section {
         })
     }
 
-    pub fn rows(self, report: &Report) -> Vec<Row> {
-        let group = |name: &str, tally: &Tally| {
-            let percent = (1e4 * share(tally.bytes, report.total.bytes)).round() / 100.0;
-            let mut first = row(json!({"name": name, "keys": 0, "bytes": 0, "percent": percent}));
-            first.extend(row(tally));
-            first
-        };
-        let groups =
-            |groups: &[Group]| groups.iter().map(|own| group(&own.name, &own.tally)).collect();
+    pub fn rows(self, report: &Report) -> Rows<'_> {
         match self {
-            Self::Total => vec![group("all keys", &report.total)],
-            Self::Notes => report.notes.iter().map(|note| row(json!({"note": note}))).collect(),
+            Self::Total => {
+                groups(report, [Group { name: "all keys".into(), tally: report.total }].into_iter())
+            }
+            Self::Notes => Box::new(report.notes.iter().map(|note| row(json!({"note": note})))),
             Self::Findings => rows(&report.findings),
             Self::Nodes => rows(&report.nodes),
-            Self::Tenants => groups(&tenants(report)),
-            Self::Patterns => groups(&report.patterns),
-            Self::Types => groups(&report.types),
-            Self::Databases => groups(&report.databases),
+            Self::Tenants => groups(report, tenants(report).into_iter()),
+            Self::Patterns => groups(report, report.patterns.iter().cloned()),
+            Self::Types => groups(report, report.types.iter().cloned()),
+            Self::Databases => groups(report, report.databases.iter().cloned()),
             Self::BigKeys => rows(&report.biggest_keys),
             Self::Storms => rows(&report.expiry_storms),
             Self::Expiry => rows(&report.expiry_timeline),
-            Self::Idle => groups(&report.idle),
+            Self::Idle => groups(report, report.idle.iter().cloned()),
             Self::HotKeys => rows(&report.hottest_keys),
             Self::HashTags => rows(&report.hash_tags),
             Self::Slots => rows(&report.heaviest_slots),
@@ -110,9 +117,9 @@ impl Section {
 
     /// The first `top` rows without the columns that say nothing here, and how many rows follow.
     pub fn excerpt(self, report: &Report, top: usize) -> (Vec<Row>, usize) {
-        let mut rows = self.rows(report);
+        let rows = self.rows(report);
         let more = rows.len().saturating_sub(top);
-        rows.truncate(top);
+        let mut rows: Vec<Row> = rows.take(top).collect();
         let says_something = |column: &&String| match &column[..] {
             "without_ttl_bytes" => false,
             "node" | "slot" if self != Self::Slots && self != Self::HashTags => {

@@ -203,3 +203,11 @@ fn tls_is_verified_and_a_unix_socket_works() {
     assert!(trusted.stdout.starts_with(b"1 key "), "{trusted:?}");
     assert_eq!(json(&["scan", &format!("unix://{socket}")])["keys"], 1);
 }
+
+#[test]
+fn a_server_that_turns_clients_away_is_quoted() {
+    let server = Server::start(Flavor::Redis8);
+    let mut holder = server.client();
+    holder.ok("CONFIG SET maxclients 1");
+    assert!(error(&["doctor", &server.url()]).contains("max number of clients"));
+}

@@ -7,7 +7,7 @@ mod rendering;
 mod run;
 mod snapshots;
 
-use cotenant_testkit::sample_data::{load, tenants, words};
+use cotenant_testkit::sample_data::{load, repeat, tenants};
 use cotenant_testkit::{Flavor, Server};
 
 /// What `server_with_faults` plants.
@@ -23,9 +23,4 @@ fn server_with_faults(flavor: Flavor) -> Server {
     let server = Server::start(flavor);
     load(&mut server.client(), tenants(20_000, true));
     server
-}
-
-/// Runs `line(i)` for each `i` below `count`.
-fn repeat(server: &Server, count: u64, line: impl Fn(u64) -> String) {
-    load(&mut server.client(), (0..count).map(|index| words(&line(index))));
 }

@@ -206,3 +206,22 @@ fn absurd_times_databases_and_names_are_only_counted() {
             .contains("5,000 keys of 1 tenant")
     );
 }
+
+#[test]
+fn one_cluster_nodes_snapshot_costs_what_that_node_uses() {
+    for flavor in Flavor::ALL {
+        let cluster = Cluster::start(flavor, 2, &[]);
+        let mut client = cluster.nodes[0].client();
+        let mut used = || {
+            let mut field = |name| client.info(name).unwrap().parse::<f64>().unwrap();
+            field("used_memory") - field("mem_clients_normal")
+        };
+        let empty = used();
+        cluster.load(tenants(50_000, false));
+        let bytes = json(&["scan", &snapshot(&cluster.nodes[0])])["bytes"].as_f64().unwrap();
+        // The server frees its old tables in the background.
+        let what = format!("{flavor:?} uses about {bytes} bytes, not {}", used() - empty);
+        eventually(&what, || (bytes / (used() - empty) - 1.0).abs() < 0.05);
+        println!("{what}");
+    }
+}

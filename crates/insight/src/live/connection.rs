@@ -155,7 +155,15 @@ impl Connection {
     pub fn ask(&mut self, words: &[&str]) -> Result<Result<Reply, String>, Error> {
         self.queue(&words.iter().map(|word| word.as_bytes()).collect::<Vec<_>>());
         let reply = self.exchange()?.remove(0);
-        Ok(reply.error().map_or(Ok(reply), Err))
+        match reply.error() {
+            // A server that turns a client away says so, whatever was asked, and hangs up.
+            Some(cause)
+                if cause.starts_with("DENIED") || cause.starts_with("ERR max number of") =>
+            {
+                Err(Error::Connection { address: self.address.clone(), cause })
+            }
+            refusal => Ok(refusal.map_or(Ok(reply), Err)),
+        }
     }
 
     /// For a command without which there is no going on.

@@ -100,7 +100,6 @@ pub struct Scanner {
     nodes: Vec<Node>,
     is_cluster: bool,
     node_databases: BTreeMap<u32, Tally>,
-    node_slots: Vec<bool>,
     tables: TableCost,
     reported_bytes: u64,
     tenants: Ledger,
@@ -129,7 +128,6 @@ impl Scanner {
             nodes: Vec::new(),
             is_cluster: false,
             node_databases: BTreeMap::new(),
-            node_slots: vec![false; SLOTS],
             tables: TableCost::default(),
             reported_bytes: 0,
             tenants: Ledger::new(),
@@ -202,7 +200,6 @@ impl Scanner {
             self.idle[IDLE_CLASSES[..4].partition_point(|(limit, _)| *limit <= idle)].add(&tally);
         }
         let slot = self.slots.add(key, tenant);
-        self.node_slots[usize::from(slot)] = true;
         self.remember_if_notable(key, tally.big_keys > 0, tenant, slot);
         tenant
     }
@@ -260,7 +257,7 @@ impl Scanner {
     /// Returns the node, for the caller to add what it knows.
     pub fn end_node(&mut self, server: ServerVersion, is_cluster: bool) -> &mut Node {
         let node = self.nodes.last_mut().expect("a node has begun");
-        let slots = is_cluster.then(|| self.node_slots.iter().filter(|&&used| used).count() as u64);
+        let slots = self.slots.end_node(is_cluster);
         for (db, tally) in std::mem::take(&mut self.node_databases) {
             let tables = Model::new(server).tables(tally.keys, tally.keys_with_ttl(), slots);
             self.tables.keys += tables.keys;
@@ -270,8 +267,7 @@ impl Scanner {
             let name = if db == u32::MAX { crate::report::OTHERS.into() } else { db.to_string() };
             self.databases.add(name.as_bytes(), &tally);
         }
-        self.node_slots.fill(false);
-        self.is_cluster |= is_cluster;
+        self.is_cluster |= slots.is_some();
         node.server = server.to_string();
         node
     }

@@ -35,6 +35,9 @@ pub struct Slots {
     /// By a hash of the tag, which may be long.
     tags: Heaviest<u64, HashTag>,
     hasher: foldhash::quality::RandomState,
+    /// These two are of the current node.
+    is_used: Vec<bool>,
+    untagged_keys: u64,
 }
 
 impl Slots {
@@ -44,6 +47,8 @@ impl Slots {
             pending: Vec::new(),
             tags: Heaviest::new(7000, |tag| tag.bytes),
             hasher: Default::default(),
+            is_used: vec![false; SLOTS],
+            untagged_keys: 0,
         }
     }
 
@@ -51,6 +56,8 @@ impl Slots {
     pub fn add(&mut self, key: &Key, tenant: Option<&[u8]>) -> u16 {
         let tag = hash_tag(&key.name);
         let number = slot_of_hashed(tag.unwrap_or(&key.name));
+        self.is_used[usize::from(number)] = true;
+        self.untagged_keys += u64::from(tag.is_none() && key.db == 0);
         let is_collection = !matches!(key.kind, Kind::String | Kind::Module(_));
         self.pending.push((number, key.cost, if is_collection { key.elements } else { 0 }));
         if self.pending.len() == 256 {
@@ -69,6 +76,16 @@ impl Slots {
             tag.bytes += key.cost.allocated;
         }
         number
+    }
+
+    /// The number of slots that the node uses, if it is part of a cluster. Old snapshots do not
+    /// say so, but a thousand keys do not miss a thousand adjacent slots by chance.
+    pub fn end_node(&mut self, is_cluster: bool) -> Option<u64> {
+        let has_gap = self.is_used.split(|&used| used).any(|gap| gap.len() >= 1000);
+        let is_cluster = is_cluster | (std::mem::take(&mut self.untagged_keys) >= 1000 && has_gap);
+        let used = self.is_used.iter().filter(|&&used| used).count() as u64;
+        self.is_used.fill(false);
+        is_cluster.then_some(used)
     }
 
     fn settle(&mut self) {

@@ -9,7 +9,8 @@ use std::{env, thread};
 use cotenant_insight::doctor::{Facts, NodeFacts, Options, collect, diagnose};
 use cotenant_insight::live::WalkOptions;
 use cotenant_insight::{Check, Finding, Severity};
-use cotenant_testkit::sample_data::{self, words};
+pub use cotenant_testkit::sample_data::repeat;
+use cotenant_testkit::sample_data::words;
 use cotenant_testkit::{Client, Flavor, Server};
 
 pub struct Patient {
@@ -122,11 +123,6 @@ pub fn start(args: &[&str]) -> (Server, Patient) {
     let server = Server::start_with(Flavor::Redis8, args);
     let patient = Patient::new(&server);
     (server, patient)
-}
-
-/// Runs `line(i)` for each `i` below `count`.
-pub fn repeat(server: &Server, count: u64, line: impl Fn(u64) -> String) {
-    sample_data::load(&mut server.client(), (0..count).map(|index| words(&line(index))));
 }
 
 /// An application that sends batches of `lines` until it is dropped, or for five minutes.

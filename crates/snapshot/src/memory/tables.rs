@@ -19,14 +19,15 @@ impl Model {
     pub fn tables(&self, keys: u64, expiring: u64, cluster_slots: Option<u64>) -> TableCost {
         let table_per_slot = self.server.is_from(7, 4);
         let bare = self.key_home == KeyHome::Object;
-        let split = |entries: u64| {
-            let tables = cluster_slots.filter(|_| table_per_slot).unwrap_or(1).max(1).min(entries);
-            if tables == 0 {
-                0
-            } else {
-                tables * self.table(entries.div_ceil(tables), bare).allocated
+        let index = |entries: u64, slot_header: u64| match cluster_slots {
+            _ if entries == 0 => 0,
+            Some(slots @ 1..) if table_per_slot => {
+                self.slot_tables(entries, slots, bare, slot_header)
             }
+            _ => self.table(entries, bare).allocated,
         };
+        // Redis counts each slot's memory and traffic beside its table of keys.
+        let key_header = if self.server.is_redis_from(8, 4) { 40 } else { 16 };
         // Unless the table is bare, its entries are already part of each key's cost.
         let counted = if bare { 0 } else { keys * DICT_ENTRY };
         // Before tables per slot, a node linked the keys of a slot in a list, or kept a radix tree.
@@ -35,7 +36,24 @@ impl Model {
             Some(_) if !table_per_slot => keys * 2 * POINTER,
             _ => 0,
         };
-        TableCost { keys: split(keys) - counted + slot_index, expiries: split(expiring) }
+        let keys = index(keys, key_header).saturating_sub(counted) + slot_index;
+        TableCost { keys, expiries: index(expiring, 16) }
+    }
+
+    /// Slots get unequal numbers of entries, and tables double in steps, so the mean misleads.
+    fn slot_tables(&self, entries: u64, slots: u64, bare: bool, header: u64) -> u64 {
+        let size = |entries: u64| (header + self.table(entries, bare).allocated) as f64;
+        // The slots are known to hold keys, so with enough entries each has one to begin with.
+        let least = u64::from(entries >= slots);
+        let mean = entries as f64 / slots as f64;
+        let each = match mean {
+            100.0.. => size(mean as u64),
+            _ => (poisson(mean - least as f64).take(200))
+                .filter(|(more, _)| least + more > 0)
+                .map(|(more, chance)| chance * size(least + more))
+                .sum(),
+        };
+        (each * slots as f64) as u64
     }
 
     /// A table without its content. In a `bare` one, an entry is a pointer that needs a link only
@@ -64,12 +82,16 @@ fn overflow_buckets(entries: u64, buckets: u64) -> u64 {
     if entries <= BUCKET_ENTRIES {
         return 0;
     }
-    let mean = entries as f64 / buckets as f64;
-    let (mut chance, mut expected) = ((-mean).exp(), 0.0);
-    for count in 1..32_u64 {
-        chance *= mean / count as f64;
-        expected +=
-            chance * count.saturating_sub(BUCKET_ENTRIES).div_ceil(BUCKET_ENTRIES - 1) as f64;
-    }
-    (expected * buckets as f64).round() as u64
+    let links =
+        |count: u64| count.saturating_sub(BUCKET_ENTRIES).div_ceil(BUCKET_ENTRIES - 1) as f64;
+    let counts = poisson(entries as f64 / buckets as f64).take(32);
+    (counts.map(|(count, chance)| chance * links(count)).sum::<f64>() * buckets as f64).round()
+        as u64
+}
+
+/// Each count from 0, with its chance.
+fn poisson(mean: f64) -> impl Iterator<Item = (u64, f64)> {
+    let next =
+        move |&(count, chance): &(u64, f64)| Some((count + 1, chance * mean / (count + 1) as f64));
+    std::iter::successors(Some((0, (-mean).exp())), next)
 }
