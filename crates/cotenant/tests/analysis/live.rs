@@ -33,15 +33,13 @@ fn live_rows_match_the_snapshots_for_every_type() {
         load(&mut server.client(), every_type(flavor));
         let rows = |source: &str| {
             let row = |key: &Value| {
+                // Redis 6.2 tells only the time left, which takes a moment to arrive.
+                let expiry = key["expires_at_ms"]
+                    .as_i64()
+                    .map(|ms| if flavor == Flavor::Redis62 { 0 } else { ms });
                 let elements =
                     if key["type"] == "vectorset" { &Value::Null } else { &key["elements"] };
-                format!(
-                    "{} {} {} {elements} {}",
-                    key["db"],
-                    key["key"],
-                    key["type"],
-                    key["expires_at_ms"].is_null()
-                )
+                format!("{} {} {} {elements} {:?}", key["db"], key["key"], key["type"], expiry)
             };
             keys(source).iter().map(row).collect::<std::collections::BTreeSet<_>>()
         };
@@ -67,7 +65,7 @@ fn no_command_of_a_scan_visits_a_whole_big_key() {
         match &words[0][..] {
             "MEMORY" | "SCAN" | "HSCAN" => assert!((1..=5000).contains(&bound()), "{words:?}"),
             "GETRANGE" => assert!(bound() < 16 << 10),
-            "INFO" | "CLIENT" | "TIME" | "OBJECT" | "TYPE" | "PTTL" | "HLEN" | "STRLEN"
+            "INFO" | "CLIENT" | "TIME" | "OBJECT" | "TYPE" | "PEXPIRETIME" | "HLEN" | "STRLEN"
             | "SLOWLOG" | "PING" => {}
             other => panic!("a scan ran {other}"),
         }

@@ -112,6 +112,10 @@ fn scan(
     facts.is_report_whole =
         live::walk(&facts.target, &facts.deployment, &walk, &mut scanner, observer)?;
     let report = facts.report.insert(scanner.finish());
+    if report.idle.is_empty() && report.total.keys > 0 {
+        let reason = "idle times come only from primaries (--primaries) that do not use LFU".into();
+        facts.unchecked.push(Unchecked { checks: vec![ColdData], nodes: Vec::new(), reason });
+    }
     Ok(if facts.is_report_whole { Vec::new() } else { report.notes.clone() })
 }
 

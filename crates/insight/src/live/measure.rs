@@ -15,7 +15,7 @@ use crate::text::unix_ms;
 
 /// Members that MEMORY USAGE visits at first. A collection with more is above `LARGE_BYTES`.
 const FEW_MEMBERS: u64 = 64;
-const LARGE_BYTES: u64 = 1 << 10;
+pub const LARGE_BYTES: u64 = 1 << 10;
 /// The most members that one round trip visits.
 const MANY_MEMBERS: u64 = 5000;
 /// Collections from this size have their members sampled, to see whether they are uneven.
@@ -38,6 +38,8 @@ pub struct Measurer {
     pub recency: Recency,
     /// Keys from this size are asked for their length.
     pub length_from_bytes: u64,
+    /// Whether the server has PEXPIRETIME, which is exact where PTTL is not.
+    pub has_expiry_times: bool,
     /// The server's clock minus ours.
     pub clock_offset_ms: i64,
     /// Keys whose slot belongs to another node, or is on its way there.
@@ -45,8 +47,6 @@ pub struct Measurer {
 }
 
 impl Measurer {
-    pub const LARGE_BYTES: u64 = LARGE_BYTES;
-
     /// Sends what is queued, and rests as long as the pace demands.
     pub fn exchange(&mut self) -> Result<(Vec<Reply>, Duration), Error> {
         if !self.connection.has_queued() {
@@ -95,18 +95,22 @@ impl Measurer {
     }
 
     fn describe(&mut self, db: u32, names: Vec<Vec<u8>>) -> Result<Vec<Key>, Error> {
+        let expiry_command = if self.has_expiry_times { "PEXPIRETIME" } else { "PTTL" };
         for name in &names {
-            // Before the others, since on old servers even they may count as a use.
             match self.recency {
                 Recency::Idle => self.connection.queue(&[b"OBJECT", b"IDLETIME", name]),
                 Recency::Frequency => self.connection.queue(&[b"OBJECT", b"FREQ", name]),
                 Recency::Unknown => {}
             }
             self.connection.queue(&[b"TYPE", name]);
-            self.connection.queue(&[b"PTTL", name]);
+            self.connection.queue(&[expiry_command.as_bytes(), name]);
             self.queue_usage(name, FEW_MEMBERS);
         }
-        let now_ms = unix_ms(SystemTime::now()) + self.clock_offset_ms;
+        let origin_ms = if self.has_expiry_times {
+            0
+        } else {
+            unix_ms(SystemTime::now()) + self.clock_offset_ms
+        };
         let (replies, elapsed) = self.exchange()?;
         self.pacer.resize_after(elapsed);
         let (mut replies, mut keys) = (replies.into_iter(), Vec::new());
@@ -114,7 +118,9 @@ impl Measurer {
             let recency =
                 (self.recency != Recency::Unknown).then(|| replies.next()?.count()).flatten();
             let [kind, ttl, usage] = [(); 3].map(|()| replies.next().unwrap_or_default());
-            for (command, reply) in [("TYPE", &kind), ("PTTL", &ttl), ("MEMORY USAGE", &usage)] {
+            for (command, reply) in
+                [("TYPE", &kind), (expiry_command, &ttl), ("MEMORY USAGE", &usage)]
+            {
                 match reply.error() {
                     Some(error) if error.starts_with("MOVED") || error.starts_with("ASK") => {
                         self.redirected += 1;
@@ -130,7 +136,7 @@ impl Measurer {
                 name,
                 kind: Kind::from_name(&kind.into_text()),
                 cost: Cost::exact(bytes),
-                expires_at_ms: (ttl >= 0).then(|| now_ms.saturating_add(ttl)),
+                expires_at_ms: (ttl >= 0).then(|| origin_ms.saturating_add(ttl)),
                 idle_secs: recency.filter(|_| self.recency == Recency::Idle),
                 frequency: recency
                     .filter(|_| self.recency == Recency::Frequency)

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use cotenant_snapshot::Model;
 
-use super::measure::{Measurer, Recency};
+use super::measure::{LARGE_BYTES, Measurer, Recency};
 use super::pacer::Pacer;
 use super::{Connection, Deployment, Fields, Shard, Target};
 use crate::Error;
@@ -128,7 +128,7 @@ impl<'a> Walk<'a> {
             0
         } else {
             // Each element takes at least a byte, so no big key is below these.
-            Measurer::LARGE_BYTES
+            LARGE_BYTES
                 .min(limits.big_string_bytes)
                 .min(limits.big_collection_elements)
                 .min(limits.big_collection_bytes)
@@ -139,6 +139,7 @@ impl<'a> Walk<'a> {
             pacer,
             recency,
             length_from_bytes,
+            has_expiry_times: info.server().is_some_and(|server| server.is_from(7, 0)),
             clock_offset_ms,
             redirected: 0,
         };

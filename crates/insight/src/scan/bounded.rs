@@ -1,5 +1,6 @@
 //! Containers whose size does not grow with the number of keys.
 
+use std::collections::hash_map::Entry;
 use std::hash::Hash;
 
 use foldhash::HashMap;
@@ -7,28 +8,41 @@ use foldhash::HashMap;
 use crate::report::{OTHERS, Tally};
 use crate::text;
 
-/// A map that forgets its lighter half when it is full. What is frequent stays, and its totals
-/// are then lower bounds.
+/// A map that forgets its lighter half when it is full, and from then on takes in only some of
+/// the keys that it lacks. What is frequent stays or soon returns; its totals are lower bounds.
 pub struct Heaviest<K, V> {
     pub map: HashMap<K, V>,
     capacity: usize,
     weight: fn(&V) -> u64,
+    /// Counted once the map has been full.
+    misses: Option<u64>,
 }
 
 impl<K: Hash + Eq, V> Heaviest<K, V> {
+    const ADMIT_ONE_IN: u64 = 17;
+
     pub fn new(capacity: usize, weight: fn(&V) -> u64) -> Self {
-        Self { map: HashMap::default(), capacity, weight }
+        Self { map: HashMap::default(), capacity, weight, misses: None }
     }
 
     #[inline]
-    pub fn entry(&mut self, key: K, new: impl FnOnce() -> V) -> &mut V {
+    pub fn entry(&mut self, key: K, new: impl FnOnce() -> V) -> Option<&mut V> {
         if self.map.len() >= self.capacity {
             self.forget_lighter_half();
         }
-        self.map.entry(key).or_insert_with(new)
+        match self.map.entry(key) {
+            Entry::Occupied(entry) => Some(entry.into_mut()),
+            Entry::Vacant(entry) => {
+                self.misses = self.misses.map(|misses| misses + 1);
+                self.misses
+                    .is_none_or(|misses| misses % Self::ADMIT_ONE_IN == 0)
+                    .then(|| entry.insert(new()))
+            }
+        }
     }
 
     fn forget_lighter_half(&mut self) {
+        self.misses.get_or_insert(0);
         let mut weights: Vec<u64> = self.map.values().map(self.weight).collect();
         let median = *weights.select_nth_unstable(self.capacity / 2).1;
         // Draining leaves no tombstones, which would make the table grow.
@@ -102,6 +116,10 @@ impl Ledger {
         id
     }
 
+    pub fn has_overflowed(&self) -> bool {
+        self.tallies[Self::OTHERS as usize].keys > 0
+    }
+
     pub fn into_rows(self) -> impl Iterator<Item = (String, Tally)> {
         let names = self.ids.into_iter().map(|(name, id)| (text::name(&name), id));
         (names.chain([(OTHERS.into(), Self::OTHERS)]))
@@ -118,10 +136,13 @@ mod tests {
     fn a_frequent_item_outlives_a_flood_of_rare_ones() {
         let mut counts = Heaviest::new(64, |count| *count);
         for item in 0..100_000 {
-            *counts.entry(if item % 10 == 0 { 0 } else { item }, || 0) += 1;
+            // One is frequent from the start, and one only from half way.
+            let frequent = item % 10 == 0;
+            let entry = counts.entry(if frequent { item / 50_000 * 10 } else { item }, || 0);
+            entry.into_iter().for_each(|count| *count += 1);
             assert!(counts.map.len() <= 64);
         }
-        assert_eq!(counts.map[&0], 10_000);
+        assert!(counts.map[&0] == 5000 && (4900..=5000).contains(&counts.map[&10]));
     }
 
     #[test]

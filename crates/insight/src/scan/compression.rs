@@ -32,8 +32,8 @@ impl Compression {
 
     /// For a key that has a head.
     pub fn saving(&mut self, key: &Key, pattern: u64) -> u64 {
-        let (samples, length) =
-            (self.by_pattern.entry(pattern, Samples::default), key.elements as f64);
+        let (mut unkept, length) = (Samples::default(), key.elements as f64);
+        let samples = self.by_pattern.entry(pattern, Samples::default).unwrap_or(&mut unkept);
         samples.seen += 1;
         let is_huge = key.elements >= ALWAYS_SAMPLED_BYTES;
         if !is_huge && samples.seen > FIRST_SAMPLES && samples.seen % SAMPLE_ONE_IN != 0 {

@@ -74,8 +74,9 @@ impl Expiries {
         let bin = &mut self.bins[bin_of(ttl)];
         *bin = (bin.0 + 1, bin.1 + bytes);
         // The two ends hold all that is overdue or absurdly far off, not single seconds.
-        if (1..MAX_TTL_SECS).contains(&ttl) {
-            let second = self.seconds.entry(ttl as u32, Second::default);
+        if (1..MAX_TTL_SECS).contains(&ttl)
+            && let Some(second) = self.seconds.entry(ttl as u32, Second::default)
+        {
             second.keys += 1;
             second.bytes += bytes;
             second.family.cast(family);

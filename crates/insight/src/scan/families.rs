@@ -50,7 +50,9 @@ impl Families {
             spelling: tenant.and_then(|(_, spelling)| spelling).map(Into::into),
             tally: Tally::default(),
         };
-        self.0.entry(id, new).tally.add(tally);
+        if let Some(member) = self.0.entry(id, new) {
+            member.tally.add(tally);
+        }
     }
 
     /// Names each family by its final pattern. Several ids may then name the same family.

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use super::bounded::Ledger;
 use super::{IDLE_CLASSES, Scanner, findings};
 use crate::report::{FORMAT_VERSION, Group, OTHERS, Report, Tally};
 use crate::{finding, text};
@@ -43,6 +44,12 @@ fn sum<'a>(tallies: impl IntoIterator<Item = &'a Tally>) -> Tally {
 
 impl Scanner {
     pub fn finish(mut self) -> Report {
+        if self.tenants.has_overflowed() {
+            let most = text::count(Ledger::MAX_NAMES as u64);
+            self.notes.push(format!(
+                "tenants after the first {most} are summed as {OTHERS}: is the tenant rule right?"
+            ));
+        }
         let types: Vec<_> = self.types.into_rows().collect();
         let total = sum(types.iter().map(|(_, tally)| tally));
         let tables = TableShare {

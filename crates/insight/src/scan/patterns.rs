@@ -13,7 +13,10 @@ const MAX_NODES: usize = 50_000;
 /// When the tree is full, branches with less than this part of the keys and bytes are cut.
 const SMALLEST_BRANCH: u64 = 500;
 /// After a fold, one unknown word in this many still gets a node, in case it turns out common.
-const ADMIT_ONE_IN: u64 = 16;
+const ADMIT_ONE_IN: u64 = 64;
+/// Nodes are slow to make and to fold. Beyond the first ones, each has to be earned by some keys.
+const FREE_NODES: u64 = 60_000;
+const KEYS_PER_NODE: u64 = 32;
 const COMMON_KEYS: u64 = 16;
 const MAX_COMMON: usize = 1024;
 
@@ -92,10 +95,15 @@ impl Patterns {
         let (mut node, mut buffer) = (&mut self.root, [0; 2]);
         let mut path = Path { is_literal: true, is_crowded: false };
         node.count(tally);
+        let may_grow = tally.big_keys > 0 || self.last_id < FREE_NODES + node.keys / KEYS_PER_NODE;
         for mut label in labels(shape) {
+            let mut is_last = false;
             if !node.children.contains_key(label) {
-                if node.is_folded && tally.big_keys == 0 && !node.admits() {
+                if !may_grow || node.is_folded && tally.big_keys == 0 && !node.admits() {
                     (label, path.is_literal) = (wildcard(label, &mut buffer), false);
+                }
+                if !may_grow && !node.children.contains_key(label) {
+                    (label, is_last) = (b"*", true);
                 }
                 if !node.children.contains_key(label) {
                     (self.last_id, self.nodes) = (self.last_id + 1, self.nodes + 1);
@@ -106,6 +114,9 @@ impl Patterns {
             }
             node = node.children.get_mut(label).expect("found or made above");
             node.count(tally);
+            if is_last {
+                break;
+            }
         }
         (node, path)
     }
@@ -299,13 +310,15 @@ mod tests {
     fn a_name_that_comes_after_a_fold_is_still_found() {
         let mut random = Seeded(1);
         let shapes = (0..5000).map(|_| random.token(9)).chain((0..5000).map(|_| "late:*".into()));
-        assert!(patterns(shapes).iter().any(|(name, keys)| name == "late:*" && *keys > 4950));
+        assert!(patterns(shapes).iter().any(|(name, keys)| name == "late:*" && *keys > 4900));
     }
 
     #[test]
     fn names_without_any_order_take_bounded_room() {
         let mut random = Seeded(1);
-        let shapes = (0..60_000).map(|_| [(); 8].map(|()| random.token(1)).join(":"));
-        assert!(patterns(shapes).len() < MAX_NODES);
+        let noise = (0..100_000).map(|_| [(); 8].map(|()| random.token(1)).join(":"));
+        let rows = patterns(noise.chain((0..5000).map(|_| "late:name:*".into())));
+        assert!(rows.len() < MAX_NODES);
+        assert!(rows.iter().any(|(name, keys)| name == "late:name:*" && *keys > 3000));
     }
 }

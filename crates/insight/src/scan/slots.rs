@@ -71,9 +71,10 @@ impl Slots {
                 bytes: 0,
                 tenant: tenant.map(text::name),
             };
-            let tag = self.tags.entry(self.hasher.hash_one(tag), new);
-            tag.keys += 1;
-            tag.bytes += key.cost.allocated;
+            if let Some(tag) = self.tags.entry(self.hasher.hash_one(tag), new) {
+                tag.keys += 1;
+                tag.bytes += key.cost.allocated;
+            }
         }
         number
     }

@@ -68,8 +68,9 @@ fn slow_commands(Case { node, options, .. }: Case) -> Option<Finding> {
     let mut by_tenant = BTreeMap::<String, Vec<&SlowCommand>>::new();
     for entry in node.slow_log.iter().filter(|entry| node.is_recent(entry.at_secs)) {
         let owner = entry.key().and_then(|key| options.scan.owner(key));
-        let whose =
-            owner.map_or("no tenant".into(), |owner| format!("tenant {}", text::name(owner.id)));
+        let whose = owner.map_or("outside any tenant".into(), |owner| {
+            format!("tenant {}", text::name(owner.id))
+        });
         by_tenant.entry(whose).or_default().push(entry);
     }
     let total_ms =
@@ -84,9 +85,10 @@ fn slow_commands(Case { node, options, .. }: Case) -> Option<Finding> {
         let (name, key) =
             (slowest.name().to_uppercase(), text::name(slowest.key().unwrap_or_default()));
         let (total, longest) = (count(total_ms(entries)), count(slowest.micros / 1000));
-        format!(
+        let line = format!(
             "{whose}: {commands}, {total} ms in all; the slowest, {longest} ms, was {name} {key}"
-        )
+        );
+        line.trim_end().into()
     });
     let (whose, entries) = by_tenant.first()?;
     let summary = format!("Most of the last day's slow log is from {whose}");

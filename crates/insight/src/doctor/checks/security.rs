@@ -60,7 +60,10 @@ fn no_password(Case { node, facts, .. }: Case) -> Option<Finding> {
     (!users.is_empty()).then(|| {
         Finding::new(Check::NoPassword, severity, format!("{who} can log in without a password"))
             .because(format!("users with no password: {}", names.join(", ")))
-            .fix("Choose NEW_PASSWORD, and give it to the clients, to replicas as masterauth and to Sentinels as auth-pass. Then:")
+            .fix(
+                "Give NEW_PASSWORD to the clients, to replicas as masterauth and to Sentinels as \
+                 auth-pass. Then set it, and keep it by CONFIG REWRITE or ACL SAVE.",
+            )
             .run_all(users.iter().rev().map(|user| set_user(node, user, "\">${NEW_PASSWORD:?}\"")))
     })
 }
