@@ -88,7 +88,9 @@ impl<T> Top<T> {
 
 /// Exact totals by name, up to a number of names. Later names share one row.
 pub struct Ledger {
-    ids: HashMap<Box<[u8]>, u32>,
+    /// Up to 15 bytes and their count. Held in the table itself, they spare each key a cache miss.
+    short_ids: HashMap<u128, u32>,
+    long_ids: HashMap<Box<[u8]>, u32>,
     tallies: Vec<Tally>,
 }
 
@@ -98,18 +100,31 @@ impl Ledger {
     pub const OTHERS: u32 = 0;
 
     pub fn new() -> Self {
-        Self { ids: HashMap::default(), tallies: vec![Tally::default()] }
+        Self {
+            short_ids: HashMap::default(),
+            long_ids: HashMap::default(),
+            tallies: vec![Tally::default()],
+        }
     }
 
     /// Returns the name's id.
     #[inline]
     pub fn add(&mut self, name: &[u8], tally: &Tally) -> u32 {
-        let id = match self.ids.get(name) {
+        let pack = |packed: u128, byte: &u8| packed << 8 | u128::from(*byte);
+        let short = (name.len() < 16).then(|| name.iter().fold(0, pack) << 8 | name.len() as u128);
+        let id = match short
+            .map_or_else(|| self.long_ids.get(name), |short| self.short_ids.get(&short))
+        {
             Some(&id) => id,
-            None if self.ids.len() == Self::MAX_NAMES => Self::OTHERS,
+            None if self.tallies.len() > Self::MAX_NAMES => Self::OTHERS,
             None => {
+                let id = self.tallies.len() as u32;
                 self.tallies.push(Tally::default());
-                *self.ids.entry(name.into()).or_insert(self.tallies.len() as u32 - 1)
+                match short {
+                    Some(short) => self.short_ids.insert(short, id),
+                    None => self.long_ids.insert(name.into(), id),
+                };
+                id
             }
         };
         self.tallies[id as usize].add(tally);
@@ -121,7 +136,11 @@ impl Ledger {
     }
 
     pub fn into_rows(self) -> impl Iterator<Item = (String, Tally)> {
-        let names = self.ids.into_iter().map(|(name, id)| (text::name(&name), id));
+        let unpack =
+            |packed: u128| text::name(&packed.to_be_bytes()[15 - (packed & 15) as usize..15]);
+        let short = self.short_ids.into_iter().map(move |(packed, id)| (unpack(packed), id));
+        let names =
+            short.chain(self.long_ids.into_iter().map(|(name, id)| (text::name(&name), id)));
         (names.chain([(OTHERS.into(), Self::OTHERS)]))
             .map(move |(name, id)| (name, self.tallies[id as usize]))
             .filter(|(_, tally)| tally.keys > 0)
@@ -143,6 +162,20 @@ mod tests {
             assert!(counts.map.len() <= 64);
         }
         assert!(counts.map[&0] == 5000 && (4900..=5000).contains(&counts.map[&10]));
+    }
+
+    #[test]
+    fn a_ledger_tells_all_names_apart_and_sums_those_past_its_limit() {
+        let names = ["", "\0", "\0a", "a", "fifteen-bytes-x", "sixteen-bytes-xy"].map(String::from);
+        let (mut ledger, one) = (Ledger::new(), Tally { keys: 1, ..Tally::default() });
+        for name in
+            names.iter().chain(&names).cloned().chain((0..Ledger::MAX_NAMES).map(|n| n.to_string()))
+        {
+            ledger.add(name.as_bytes(), &one);
+        }
+        let rows: HashMap<String, Tally> = ledger.into_rows().collect();
+        assert!(names.iter().all(|name| rows[name].keys == 2));
+        assert_eq!((rows.len(), rows[OTHERS].keys), (Ledger::MAX_NAMES + 1, 6));
     }
 
     #[test]
