@@ -209,3 +209,17 @@ fn a_server_that_turns_clients_away_is_quoted() {
     holder.ok("CONFIG SET maxclients 1");
     assert!(error(&["doctor", &server.url()]).contains("max number of clients"));
 }
+
+#[test]
+fn a_sentinel_may_have_no_password_or_one_of_its_own() {
+    let primary = Server::start(Flavor::Redis8);
+    let sentinels = Sentinels::start(&primary, 1, 1);
+    primary.client().ok("SET k v");
+    primary.client().ok("ACL SETUSER reader on >data ~* +@all");
+    primary.client().ok("CONFIG SET requirepass unknown");
+    let url = format!("redis://reader:data@127.0.0.1:{}", sentinels.nodes[0].port());
+    assert_eq!(json(&["scan", &url])["keys"], 1);
+    sentinels.nodes[0].client().ok("ACL SETUSER default >watch");
+    assert!(error(&["scan", &url]).contains("refused"));
+    assert_eq!(json(&["scan", &format!("{url}?sentinel_password=watch")])["keys"], 1);
+}

@@ -36,7 +36,7 @@ impl Compression {
         let samples = self.by_pattern.entry(pattern, Samples::default).unwrap_or(&mut unkept);
         samples.seen += 1;
         let is_huge = key.elements >= ALWAYS_SAMPLED_BYTES;
-        if !is_huge && samples.seen > FIRST_SAMPLES && samples.seen % SAMPLE_ONE_IN != 0 {
+        if !is_huge && samples.seen > FIRST_SAMPLES && !samples.seen.is_multiple_of(SAMPLE_ONE_IN) {
             return (length * samples.saved_bytes / samples.bytes) as u64;
         }
         let head = key.head.bytes();
