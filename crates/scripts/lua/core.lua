@@ -6,6 +6,7 @@
 
 -- `prefix` is what a key takes on the fast path, and is nil where names need checking.
 local context, prefix, budget, started, checked, heap, spent, general, sandbox, failed_at
+local first_time
 
 -- In seconds. TIME stands still during a script from 7.2 on, and os.clock came after that.
 local function clock()
@@ -24,7 +25,15 @@ function cotenant_check()
   if not spent then
     local now, kilobytes = clock(), gcinfo()
     heap = heap or kilobytes
-    if (now - started) * 1000 > budget then
+    local elapsed = now - started
+    if elapsed > 0.1 then
+      -- A server short of CPU turns BUSY before the clock says so. From then on TIME moves again.
+      local time = redis.call('time')
+      time = time[1] + time[2] / 1e6
+      first_time = first_time or time
+      elapsed = math.max(elapsed, time - first_time)
+    end
+    if elapsed * 1000 > budget then
       spent = 'ran over its budget of ' .. budget .. ' ms'
     elseif kilobytes - heap > 1048576 then
       spent = 'took over 1 GiB of Lua memory'
@@ -104,6 +113,7 @@ local function run(body, keys, args)
   prefix = visible == '' and stored or nil
   budget, cotenant_ticks, started = budget + 0, 400, clock()
   checked, heap, spent, general, sandbox, failed_at = started, nil, nil, nil, nil, nil
+  first_time = nil
 
   local ended, result = xpcall(body, locate)
   local elapsed = (clock() - started) * 1000
