@@ -18,6 +18,8 @@ pub fn render(status: Status) -> Result<String, fmt::Error> {
     text::encode(&mut out, &registry).map(|()| out)
 }
 
+type Reading = fn(&TenantStatus) -> usize;
+
 #[derive(Debug)]
 struct Snapshot(Status);
 
@@ -46,7 +48,10 @@ impl Collector for Snapshot {
         let pools = status.pools.iter().map(|pool| (pool.name.as_str(), gauge(pool.up.into())));
         family(out, "pool_up", "Whether the pool can be reached", "pool", pools)?;
 
-        let gauges: [(_, _, fn(&TenantStatus) -> usize); 3] = [
+        let gauges: [(_, _, Reading); 4] = [
+            ("tenant_cached_script_bytes", "Bytes in its script cache", |tenant| {
+                tenant.cached_script_bytes
+            }),
             ("tenant_clients", "Logged-in connections", |tenant| tenant.clients),
             ("tenant_links", "Backend connections of its own, against tenant_links", |tenant| {
                 tenant.own_links
@@ -60,6 +65,9 @@ impl Collector for Snapshot {
                 status.tenants.iter().map(|tenant| (tenant.id.as_str(), gauge(read(tenant))));
             family(out, name, help, "tenant", values)?;
         }
+        let slow =
+            status.tenants.iter().map(|t| (t.id.as_str(), ConstCounter::new(t.slow_scripts)));
+        family(out, "tenant_slow_scripts", "Scripts that ran over 100 ms", "tenant", slow)?;
         let failures =
             status.tenants.iter().map(|t| (t.id.as_str(), ConstCounter::new(t.failed_logins)));
         family(out, "tenant_failed_logins", "Logins with a wrong password", "tenant", failures)

@@ -2,7 +2,8 @@
 
 use cotenant_tenancy::Prefix;
 
-/// Takes at most `pattern.len() * text.len()` steps.
+/// A pattern that needs far more backtracking than any real one does not match, so that the time
+/// taken stays in proportion to the input.
 pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
     if text.is_empty() {
         return pattern.is_empty();
@@ -10,7 +11,12 @@ pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
     let (mut pattern, mut text) = (pattern, text);
     // Only the latest star ever needs to take more of the text.
     let mut after_star: Option<(&[u8], &[u8])> = None;
+    let mut steps_left = 65_536 + 16 * (pattern.len() + text.len());
     while let [byte, rest @ ..] = text {
+        // A class is searched from its start each time.
+        let cost = if pattern.starts_with(b"[") { 1 + class_length(pattern) / 16 } else { 1 };
+        let Some(left) = steps_left.checked_sub(cost) else { return false };
+        steps_left = left;
         if let [b'*', tail @ ..] = pattern {
             pattern = tail;
             after_star = Some((tail, text));
@@ -24,6 +30,10 @@ pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
         }
     }
     pattern.iter().all(|byte| *byte == b'*')
+}
+
+fn class_length(pattern: &[u8]) -> usize {
+    pattern.len() - search_class(&pattern[1..], 0).1.len()
 }
 
 /// The rest of the pattern, if its first element matches the byte.

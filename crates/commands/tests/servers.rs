@@ -184,3 +184,10 @@ fn globs_match_as_in_redis() {
         assert_eq!(ours.collect::<BTreeSet<_>>(), theirs, "{}", pattern.escape_ascii());
     }
 }
+
+#[test]
+fn a_glob_gives_up_rather_than_backtrack_without_end() {
+    let text = [&b"a".repeat(300_000)[..], b"b"].concat();
+    assert!(glob::matches(b"*aaab", &text));
+    assert!(!glob::matches(&[b"*", &text[296_000..]].concat(), &text));
+}

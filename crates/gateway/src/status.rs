@@ -35,7 +35,7 @@ pub struct TenantStatus {
     pub pool: String,
     pub naming: &'static str,
     pub clients: usize,
-    /// Backend connections held by its blocked and watching clients.
+    /// Backend connections that serve it alone: for blocking, watching and listening.
     pub own_links: usize,
     pub buffered_bytes: usize,
     pub failed_logins: u64,
@@ -58,7 +58,7 @@ impl Status {
             pool: tenant.pool.clone(),
             naming: tenant.settings().naming.as_str(),
             clients: tenant.clients.load(Relaxed),
-            own_links: tenant.own_links.load(Relaxed),
+            own_links: tenant.own_links(),
             buffered_bytes: tenant.buffered_bytes.load(Relaxed),
             failed_logins: tenant.logins.failures(),
             cached_script_bytes: tenant.scripts.cached_bytes(),

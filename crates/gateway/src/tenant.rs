@@ -29,7 +29,8 @@ pub struct Tenant {
     /// Set while one client may go on sending a large request although memory is short.
     pub uploading: AtomicBool,
     pub clients: AtomicUsize,
-    pub own_links: AtomicUsize,
+    /// Each link that serves it alone holds a clone.
+    pub links: Arc<()>,
     pub buffered_bytes: AtomicUsize,
     pub logins: LoginThrottle,
     pub scripts: TenantScripts,
@@ -50,11 +51,15 @@ impl Tenant {
             held: false.into(),
             uploading: false.into(),
             clients: 0.into(),
-            own_links: 0.into(),
+            links: Arc::default(),
             buffered_bytes: 0.into(),
             logins: LoginThrottle::default(),
             scripts: TenantScripts::new(id),
         })
+    }
+
+    pub fn own_links(&self) -> usize {
+        Arc::strong_count(&self.links) - 1
     }
 
     pub fn settings(&self) -> Arc<config::Tenant> {
@@ -123,8 +128,8 @@ pub struct LocalTenant {
     pub node: NodeId,
     pub commands: Cell<u64>,
     pub connections: Cell<u64>,
-    /// Different patterns that its clients subscribe to.
-    pub patterns: Cell<usize>,
+    /// The link that carries its clients' subscriptions.
+    pub hub: Cell<Option<LinkId>>,
     /// The feed that its tracking clients share.
     pub feed: Cell<Option<LinkId>>,
     pub local_scripts: LocalScripts,
@@ -138,7 +143,7 @@ impl LocalTenant {
             local_scripts: LocalScripts::default(),
             commands: Cell::new(0),
             connections: Cell::new(0),
-            patterns: Cell::new(0),
+            hub: Cell::new(None),
             feed: Cell::new(None),
         }
     }

@@ -98,9 +98,13 @@ impl RequestParser {
             self.args.clear();
         }
         while self.args.len() < self.expected_args {
-            let Some(span) = bulk(input, at, limits)? else {
-                self.position = at;
-                return Ok(None);
+            let span = match bulk(input, at, limits) {
+                Ok(Some(span)) => span,
+                // After an error too, so that parsing again gives the same error.
+                unfinished => {
+                    self.position = at;
+                    return unfinished.map(|_| None);
+                }
             };
             self.args.push(span);
             at = span.end as usize + 2;

@@ -24,7 +24,14 @@ fn parse_requests(input: &[u8], mut piece: impl FnMut() -> usize) -> Outcome {
             }
             Ok(None) if end == input.len() => return (requests, None),
             Ok(None) => end = input.len().min(end.saturating_add(piece())),
-            Err(error) => return (requests, Some(error)),
+            Err(error) => {
+                assert_eq!(
+                    parser.parse(&input[start..end], LIMITS).err(),
+                    Some(error),
+                    "parsed again"
+                );
+                return (requests, Some(error));
+            }
         }
     }
 }

@@ -3,7 +3,7 @@
 local context, on_select = ...
 
 local visible, stored, channels, restores, databases =
-  string.match(context, '^1 %d+ %S* (%S*) (%S*) (%S*) (%S*) (.*)')
+  string.match(context, '^1 %d+ %d+ %S* (%S*) (%S*) (%S*) (%S*) (.*)')
 local scope = { visible = visible, stored = stored, channels = channels, databases = databases }
 
 local function fail(text) error({ err = text }) end

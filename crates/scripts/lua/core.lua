@@ -103,8 +103,15 @@ end
 local function run(body, keys, args)
   local count = #args
   context, args[count] = args[count], nil
-  local outside, visible, stored
-  budget, outside, visible, stored = string.match(context, '^1 (%d+) (%S*) (%S*) (%S*)')
+  local latest, outside, visible, stored
+  budget, latest, outside, visible, stored =
+    string.match(context, '^1 (%d+) (%d+) (%S*) (%S*) (%S*)')
+  if latest ~= '0' then
+    local time = redis.call('time')
+    if time[1] * 1000 + time[2] / 1000 > latest + 0 then
+      return { err = 'BUSY The script did not run: it waited too long behind slow commands' }
+    end
+  end
   -- EXISTS is allowed by a pattern for reading as well as by one for writing.
   if outside ~= '' and redis.acl_check_cmd('exists', outside) then
     return { err = "NOPERM Scripts are refused: the backend user can reach others' keys" }

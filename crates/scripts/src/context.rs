@@ -1,7 +1,8 @@
 //! What a wrapped script is told about its tenant, as its last argument.
 //!
 //! Stored libraries read this, so it is a stored format. Its fields are separated by spaces:
-//! `1 <budget in ms> <outside key> <visible> <stored> <channels> <restores> <each database>...`
+//! `1 <budget in ms> <latest start> <outside key> <visible> <stored> <channels> <restores>`, then
+//! the prefix of each database.
 
 use std::time::Duration;
 
@@ -14,6 +15,9 @@ pub struct Context<'a> {
     /// The physical number of each logical database.
     pub databases: &'a [u8],
     pub budget: Duration,
+    /// By the server's clock, in Unix milliseconds. Calls that were pipelined behind an endless
+    /// one then fail at once, instead of each using up a budget.
+    pub latest_start: Option<u64>,
     /// Refuse to run unless the backend user is barred from other tenants' keys.
     pub confined: bool,
     /// The server checks the payloads of RESTORE deeply.
@@ -27,9 +31,11 @@ impl Context<'_> {
         outside.pop();
         outside.push(b'?');
         let budget = self.budget.as_millis().to_string();
-        let fields: [&[u8]; 7] = [
+        let latest_start = self.latest_start.unwrap_or(0).to_string();
+        let fields: [&[u8]; 8] = [
             b"1",
             budget.as_bytes(),
+            latest_start.as_bytes(),
             if self.confined { &outside } else { &[] },
             self.prefix.visible(),
             self.prefix.stored(),

@@ -19,6 +19,7 @@ pub struct Facts {
     pub table: Arc<Table>,
     /// A larger request would make the server close the link that tenants share.
     pub max_request: usize,
+    pub max_clients: usize,
     /// Whether it checks RESTORE payloads deeply. If not, a crafted one can crash it.
     pub checks_payloads: bool,
 }
@@ -29,7 +30,12 @@ impl Facts {
         link: LinkId,
         pool: &Arc<Pool>,
     ) -> Result<Result<Arc<Self>, String>, Failure> {
-        let limits = ["proto-max-bulk-len", "client-query-buffer-limit", "sanitize-dump-payload"];
+        let limits = [
+            "proto-max-bulk-len",
+            "client-query-buffer-limit",
+            "sanitize-dump-payload",
+            "maxclients",
+        ];
         let questions = Commands::one(&["HELLO", "2"])
             .and(&["INFO", "server"])
             .and(&[&["CONFIG", "GET"][..], &limits].concat());
@@ -70,6 +76,7 @@ impl Facts {
             modules: modules.collect(),
             table,
             max_request: usize::min(size(limits[0]), size(limits[1])),
+            max_clients: setting(limits[3]).and_then(|count| count.parse().ok()).unwrap_or(10_000),
             checks_payloads,
         })))
     }

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::mem;
+use std::sync::Arc;
 use std::time::Instant;
 
 use cotenant_resp::{Encode, Frames, Protocol, ReplyScanner};
@@ -51,6 +52,9 @@ pub struct Link {
     pub(super) is_readable: bool,
     pub(super) hung_up: bool,
     is_unflushed: bool,
+    /// Clones by which the pool, and any one tenant that it serves, count their links.
+    _counted: Arc<()>,
+    pub(super) charged_to: Option<Arc<()>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,7 +64,7 @@ pub enum Role {
     Own(ClientId),
     /// Waiting to be someone's own.
     Spare,
-    /// Carries the subscriptions of a node's `Hub`.
+    /// Carries the subscriptions of one tenant's clients.
     Subscriber,
     /// Reports a tenant's changed keys.
     Feed,
@@ -201,6 +205,8 @@ impl Worker {
             is_readable: false,
             hung_up: false,
             is_unflushed: false,
+            _counted: pool.open_links.clone(),
+            charged_to: None,
         });
         let (stream, interest) =
             (&mut self.links[id].stream, Interest::READABLE | Interest::WRITABLE);

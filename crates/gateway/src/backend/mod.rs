@@ -8,6 +8,7 @@ mod replies;
 mod stored;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use cotenant_tenancy::config;
 use parking_lot::Mutex;
@@ -23,6 +24,10 @@ pub struct Pool {
     pub settings: config::Pool,
     facts: Mutex<Option<Arc<Facts>>>,
     pub records: Mutex<stored::Records>,
+    /// A moment just before the server's clock showed this many Unix milliseconds.
+    clock: Mutex<Option<(Instant, u64)>>,
+    /// Every link to the pool holds a clone.
+    open_links: Arc<()>,
     /// Why it cannot be used, as last seen by any worker.
     pub problem: Mutex<Option<String>>,
     pub scripts: crate::scripts::PoolScripts,
@@ -38,6 +43,8 @@ impl Pool {
             settings: settings.clone(),
             facts: Mutex::default(),
             records: Mutex::default(),
+            clock: Mutex::default(),
+            open_links: Arc::default(),
             problem,
             scripts: Default::default(),
         }
@@ -45,6 +52,17 @@ impl Pool {
 
     pub fn facts(&self) -> Option<Arc<Facts>> {
         self.facts.lock().clone()
+    }
+
+    /// What the server's clock will show at that moment, or a little more.
+    pub fn server_time_ms(&self, at: Instant) -> Option<u64> {
+        self.clock.lock().map(|(asked_at, time_ms)| time_ms + (at - asked_at).as_millis() as u64)
+    }
+
+    /// How many more links clients may cause, keeping some of `maxclients` for the shared ones.
+    pub fn room_for_links(&self) -> usize {
+        let max_clients = self.facts().map_or(0, |facts| facts.max_clients);
+        (max_clients - max_clients / 8).saturating_sub(Arc::strong_count(&self.open_links))
     }
 
     /// The user and password that links log in with. A server without a password takes any.

@@ -16,7 +16,7 @@ use cotenant_resp::Protocol;
 use cotenant_tenancy::config::Topology;
 
 use super::{Commands, Facts, Failure, Handler, Link, LinkId, Pool, Role, call};
-use crate::messaging::Hub;
+
 use crate::worker::Worker;
 use crate::worker::task::{off_thread, sleep, with};
 
@@ -44,7 +44,7 @@ pub struct Node {
     /// By protocol, so that no reply needs translating.
     shared: [Option<LinkId>; 2],
     pub(super) spare: Vec<LinkId>,
-    pub hub: Hub,
+
     /// Counts probes. One that finds a later number has been replaced.
     attempt: u64,
     last_error: String,
@@ -92,7 +92,7 @@ impl Worker {
                     table: self.shared.known_commands.clone(),
                     shared: [None; 2],
                     spare: Vec::new(),
-                    hub: Hub::default(),
+
                     attempt: 0,
                     last_error: String::new(),
                 }),
@@ -146,7 +146,7 @@ impl Worker {
                 self.reconnect(link.node, NodeState::Connecting);
             }
             Role::Own(client) => self.lose_own_link(client),
-            Role::Subscriber | Role::Feed => self.lose_listening_link(id, link.role, link.node),
+            Role::Subscriber | Role::Feed => self.lose_listening_link(id, link.role),
             _ => {}
         }
     }

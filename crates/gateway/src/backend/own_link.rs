@@ -1,12 +1,13 @@
 //! Links that a client holds for itself, only while it blocks or watches.
 
-use std::sync::atomic::Ordering::Relaxed;
+use cotenant_resp::Protocol;
 
 use cotenant_resp::Protocol;
 
 use super::{Commands, Failure, Handler, LinkId, NodeState, Role};
 use crate::client::ClientId;
 use crate::request::{Stop, Watch};
+use crate::tenant::LocalTenant;
 use crate::worker::Worker;
 
 /// Spare links that a worker keeps per server.
@@ -20,32 +21,42 @@ impl Worker {
         }
         self.require_idle(id)?;
         let (tenant, protocol) = (self.tenant(id)?, self.clients[id].session.protocol);
+        let link = self.tenant_link(&tenant, protocol, Role::Own(id))?;
+        self.clients[id].own_link = Some(link);
+        Ok(link)
+    }
+
+    /// A link that serves this tenant alone, and counts against it until its role changes.
+    pub fn tenant_link(
+        &mut self,
+        tenant: &LocalTenant,
+        protocol: Protocol,
+        role: Role,
+    ) -> Result<LinkId, Stop> {
         let node = &mut self.nodes[tenant.node];
         if node.state != NodeState::Up {
             return Err(Failure::NotSent.into());
         }
-        let limit = self.directory.limits.tenant_links;
-        if tenant
-            .own_links
-            .fetch_update(Relaxed, Relaxed, |n| (n < limit).then_some(n + 1))
-            .is_err()
-        {
+        // No tenant takes more than it leaves for the others.
+        let room = node.pool.room_for_links() + node.spare.len();
+        let (held, limit) = (tenant.own_links(), self.directory.limits.tenant_links);
+        if held >= limit.min(room) {
+            let cause = if held >= limit { "tenant_links" } else { "the server's maxclients" };
             return Err(Stop::error(format!(
-                "ERR tenant quota exceeded: {limit} clients are blocked or watching (tenant_links)"
+                "ERR tenant quota exceeded: blocking, watching and listening already take {held} backend connections ({cause})"
             )));
         }
         let spare = node.spare.iter().rposition(|spare| self.links[*spare].protocol == protocol);
-        let link = match spare.map(|index| node.spare.remove(index)) {
+        let id = match spare.map(|index| node.spare.remove(index)) {
             Some(link) => link,
-            None => self.open_link(tenant.node, protocol, Role::Spare).map_err(|error| {
+            None => self.open_link(tenant.node, protocol, role).map_err(|error| {
                 tracing::warn!(pool = tenant.pool, %error, "cannot open a link");
-                tenant.own_links.fetch_sub(1, Relaxed);
                 Failure::NotSent
             })?,
         };
-        self.links[link].role = Role::Own(id);
-        self.clients[id].own_link = Some(link);
-        Ok(link)
+        let link = &mut self.links[id];
+        (link.role, link.charged_to) = (role, Some(tenant.links.clone()));
+        Ok(id)
     }
 
     /// The link follows its client, so that its watch and its tracking carry on.
@@ -64,20 +75,20 @@ impl Worker {
         let session = &self.clients[id].session;
         if session.watch != Watch::Active
             && !session.tracking.as_ref().is_some_and(|tracking| tracking.holds_link)
-            && let Some(released) = self.take_own_link(id)
+            && let Some(released) = self.clients[id].own_link.take()
         {
             let link = &mut self.links[released];
             let node = &mut self.nodes[link.node];
             if !link.is_reusable || node.spare.len() >= MAX_SPARE {
                 return self.retire_link(released);
             }
-            (link.role, link.heard_at) = (Role::Spare, self.now);
+            (link.role, link.heard_at, link.charged_to) = (Role::Spare, self.now, None);
             node.spare.push(released);
         }
     }
 
     pub(super) fn lose_own_link(&mut self, id: ClientId) {
-        self.take_own_link(id);
+        self.clients[id].own_link = None;
         let watch = &mut self.clients[id].session.watch;
         if *watch == Watch::Active {
             *watch = Watch::Broken;
@@ -93,12 +104,5 @@ impl Worker {
         if let Some(link) = client.own_link.filter(|_| was_active) {
             self.send(link, Commands::one(&["UNWATCH"]), Handler::Expect(b"+OK\r\n".into()));
         }
-    }
-
-    fn take_own_link(&mut self, id: ClientId) -> Option<LinkId> {
-        let client = &mut self.clients[id];
-        let link = client.own_link.take()?;
-        client.session.tenant.as_ref()?.own_links.fetch_sub(1, Relaxed);
-        Some(link)
     }
 }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use cotenant_resp::Frame;
+use cotenant_resp::{Frame, Frames};
 
 use super::{Commands, LinkId, NodeId, NodeState, Pool, call, call_node};
 use crate::messaging::{EventClasses, enable_events};
@@ -68,9 +68,18 @@ pub async fn store(tenant: &Rc<LocalTenant>, stored: Stored) -> Result<(), Stop>
 }
 
 /// Takes up the server's records, and writes back any that it has lost, to eviction or a restart.
+/// It also reads the server's clock.
 pub(super) async fn synchronize(link: LinkId, pool: &Arc<Pool>) -> Result<(), Stop> {
     let writes = pool.records.lock().writes;
-    let reply = call(link, Commands::one(&["HGETALL", KEY])).await?;
+    let asked_at = with(|worker| worker.now).await;
+    let reply = call(link, Commands::one(&["HGETALL", KEY]).and(&["TIME"])).await?;
+    let time = Frames::new(&reply)
+        .skip(1)
+        .flat_map(Frame::items)
+        .flat_map(|part| part.text()?.parse().ok());
+    if let [seconds, micros] = time.collect::<Vec<u64>>()[..] {
+        *pool.clock.lock() = Some((asked_at, seconds * 1000 + micros / 1000));
+    }
     let decode = |(id, record): (Frame, Frame)| {
         Some((id.text()?.to_owned(), Stored::decode(record.text()?)?))
     };

@@ -137,16 +137,21 @@ impl Worker {
     /// Enforces the timeouts, and lets clients that were paused for lack of memory try again.
     pub fn sweep_clients(&mut self) {
         let (now, timeout) = (self.now, self.directory.limits.login_timeout);
-        while let Some(oldest) = self.strangers.pop_front_if(|id| {
-            self.clients.get(*id).is_none_or(|client| now - client.connected_at > timeout)
-        }) {
-            self.close_stranger(oldest);
-        }
+        let is_late = |client: &super::Client| {
+            client.session.tenant.is_none() && now - client.stranger_since > timeout
+        };
+        self.strangers.retain(|id| {
+            self.clients.get(*id).is_some_and(|client| client.session.tenant.is_none())
+        });
         let suspects = self.clients.iter().filter(|(_, client)| {
-            client.wait == Wait::Output || client.ending.is_some() || client.charged_bytes > 0
+            is_late(client)
+                || client.wait == Wait::Output
+                || client.ending.is_some()
+                || client.charged_bytes > 0
         });
         for id in suspects.map(|(id, _)| id).collect::<Vec<_>>() {
             match self.is_stalled(&self.clients[id]) {
+                _ if is_late(&self.clients[id]) => self.close(id, Reason::LoginTimeout),
                 true => self.close(id, Reason::Stalled),
                 false => self.wake(id),
             }

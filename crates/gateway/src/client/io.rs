@@ -97,7 +97,7 @@ impl Worker {
         let Some(client) = self.clients.get_mut(id) else { return };
         client.is_runnable = false;
         if client.hung_up && client.blocked.is_some() {
-            return self.close(id, Reason::HungUp);
+            return self.abandon_block(id);
         }
         if client.wait != Wait::Input {
             self.run_buffered(id);

@@ -23,6 +23,7 @@ impl Client {
         self.input.len()
             + self.parser.allocated_bytes()
             + queued
+            + self.session.tracking.as_ref().map_or(0, |tracking| tracking.prefix_bytes)
             + self.session.subscriptions.as_ref().map_or(0, |subscriptions| subscriptions.bytes)
             + self.flight.request_bytes
             + self.held_elsewhere

@@ -31,6 +31,8 @@ pub struct Client {
     pub number: u64,
     pub peer: SocketAddr,
     pub connected_at: Instant,
+    /// When it connected, or last logged out.
+    pub stranger_since: Instant,
     /// When bytes last moved in either direction.
     pub active_at: Instant,
 
@@ -125,6 +127,7 @@ impl Client {
             number,
             peer,
             connected_at: now,
+            stranger_since: now,
             active_at: now,
             input: Buffer::default(),
             parser: RequestParser::default(),

@@ -47,7 +47,10 @@ impl Filter {
             } else {
                 "ERR Invalid client ID"
             };
-            parse_int(text).filter(|n| *n > 0).map(|n| n as u64).ok_or_else(|| Stop::error(message))
+            parse_int(text)
+                .filter(|n| *n > 0 || !is_kill)
+                .map(|n| n as u64)
+                .ok_or_else(|| Stop::error(message))
         };
         if !is_kill && request.is(2, "id") && request.len() > 3 {
             filter.numbers = Some(request.args_from(3).map(number).collect::<Result<_, _>>()?);
@@ -155,6 +158,7 @@ impl Worker {
         // The oldest form of CLIENT KILL takes only an address, and has other replies.
         let is_old_kill = command.name == "client|kill" && request.len() == 3;
         let filter = match command.name {
+            "client|unblock" if request.len() > 4 => return Err(Stop::error(SYNTAX_ERROR)),
             "client|unblock" => {
                 let number =
                     parse_int(request.arg(2)).ok_or_else(|| Stop::error(NOT_AN_INTEGER))?;

@@ -226,6 +226,7 @@ impl Worker {
         }
         if let Some(previous) = std::mem::replace(&mut self.clients[id].session.tenant, tenant) {
             previous.clients.fetch_sub(1, Relaxed);
+            self.clients[id].stranger_since = self.now;
         }
     }
 

@@ -1,7 +1,9 @@
 //! Slowing down password guessing.
 //!
 //! Each failure from an address delays the verdict on its next attempts under that name, right or
-//! wrong, so that opening more connections or not waiting for the error gains a guesser nothing.
+//! wrong, so that not waiting for the error gains a guesser nothing. Under sustained guessing, a
+//! connection gets one verdict in two seconds. Nobody is locked out: a neighbour on the same host
+//! could otherwise keep a tenant from logging in.
 
 use std::collections::HashMap;
 use std::net::IpAddr;

@@ -4,16 +4,16 @@
 //! that could care, the hub listens to the events under its prefix and publishes them afresh.
 
 use std::collections::BTreeSet;
-use std::rc::Rc;
 
 use cotenant_commands::{Subscription, glob};
 use cotenant_resp::Frame;
 
 use super::EventClasses;
+use super::hub::Hub;
 use super::pubsub::stored_channel;
-use crate::backend::{Commands, NodeId, call_node};
+use crate::backend::{Commands, LinkId, NodeId, call_node};
 use crate::request::{Stop, single};
-use crate::tenant::{LocalTenant, Tenant};
+use crate::tenant::Tenant;
 use crate::worker::Worker;
 
 const SERVER_CHANNEL: &[u8] = b"__keyspace@0__:";
@@ -22,8 +22,8 @@ const SETTING: &str = "notify-keyspace-events";
 const MUTE: &[u8] = b"cotenant:mute";
 const UNMUTE: &[u8] = b"cotenant:unmute";
 
+#[derive(Default)]
 pub(super) struct Events {
-    tenant: Rc<LocalTenant>,
     /// The tenant's topics that could match an event.
     topics: BTreeSet<(Subscription, Vec<u8>)>,
     /// MOVE runs as a rename, which shows only when the second of its two events arrives.
@@ -68,7 +68,7 @@ impl Worker {
     /// To be called when a topic gains its first subscriber or loses its last.
     pub(super) fn follow_events(
         &mut self,
-        tenant: &Rc<LocalTenant>,
+        link: LinkId,
         kind: Subscription,
         name: &[u8],
         on: bool,
@@ -78,48 +78,31 @@ impl Worker {
             Subscription::Channel => None,
             Subscription::Pattern => name.iter().position(|byte| b"*?[\\".contains(byte)),
         };
-        if !name.starts_with(b"__key")
-            && !literal.is_some_and(|end| b"__key".starts_with(&name[..end]))
-        {
+        let could_match = name.starts_with(b"__key")
+            || literal.is_some_and(|end| b"__key".starts_with(&name[..end]));
+        let Some(Hub { tenant, events, .. }) =
+            self.messaging.hubs.get_mut(&link).filter(|_| could_match)
+        else {
             return;
-        }
-        let pattern = [SERVER_CHANNEL, &tenant.namespace.all_keys_pattern()].concat();
-        let all = &mut self.nodes[tenant.node].hub.events;
-        let new = || Events {
-            tenant: tenant.clone(),
-            topics: BTreeSet::new(),
-            renamed_from: None,
-            is_muted: false,
         };
-        let topics = &mut all.entry(pattern.clone()).or_insert_with(new).topics;
-        let (was_empty, topic) = (topics.is_empty(), (kind, name.to_vec()));
-        _ = if on { topics.insert(topic) } else { topics.remove(&topic) };
-        let is_empty = topics.is_empty();
-        if is_empty {
-            all.remove(&pattern);
-        }
-        if is_empty != was_empty {
-            self.change_subscription(tenant.node, Subscription::Pattern, on, &pattern);
+        let (was_empty, topic) = (events.topics.is_empty(), (kind, name.to_vec()));
+        _ = if on { events.topics.insert(topic) } else { events.topics.remove(&topic) };
+        if events.topics.is_empty() != was_empty {
+            let pattern = [SERVER_CHANNEL, &tenant.namespace.all_keys_pattern()].concat();
+            self.change_subscription(link, Subscription::Pattern, on, &pattern);
         }
     }
 
-    pub(super) fn receive_event(
-        &mut self,
-        node: NodeId,
-        pattern: &[u8],
-        channel: &[u8],
-        event: &[u8],
-    ) {
-        let Some(events) = self.nodes[node].hub.events.get_mut(pattern) else { return };
+    pub(super) fn receive_event(&mut self, link: LinkId, channel: &[u8], event: &[u8]) {
+        let Some(Hub { tenant, events, .. }) = self.messaging.hubs.get_mut(&link) else { return };
         if event == MUTE || event == UNMUTE || events.is_muted {
             events.is_muted = event != UNMUTE;
             return;
         }
-        let located = channel
-            .strip_prefix(SERVER_CHANNEL)
-            .and_then(|key| events.tenant.namespace.locate(key));
+        let located =
+            channel.strip_prefix(SERVER_CHANNEL).and_then(|key| tenant.namespace.locate(key));
         let Some((physical, key)) = located else { return };
-        let Some(database) = events.tenant.databases().logical(physical) else { return };
+        let Some(database) = tenant.databases().logical(physical) else { return };
         match (event, events.renamed_from.take()) {
             (b"rename_from", _) => events.renamed_from = Some((database, key)),
             (b"rename_to", Some((from_database, from_key))) => {
@@ -128,19 +111,19 @@ impl Worker {
                 } else {
                     ["move_from", "move_to"]
                 };
-                self.announce(node, pattern, from_database, &from_key, from.as_bytes());
-                self.announce(node, pattern, database, &key, to.as_bytes());
+                self.announce(link, from_database, &from_key, from.as_bytes());
+                self.announce(link, database, &key, to.as_bytes());
             }
-            _ => self.announce(node, pattern, database, &key, event),
+            _ => self.announce(link, database, &key, event),
         }
     }
 
-    fn announce(&mut self, node: NodeId, pattern: &[u8], database: u8, key: &[u8], event: &[u8]) {
+    fn announce(&mut self, link: LinkId, database: u8, key: &[u8], event: &[u8]) {
         for (letter, kind, subject, payload) in
             [(b'K', "keyspace", key, event), (b'E', "keyevent", event, key)]
         {
-            let Some(events) = self.nodes[node].hub.events.get(pattern) else { return };
-            let classes = events.tenant.stored().events;
+            let Some(Hub { tenant, events, .. }) = self.messaging.hubs.get(&link) else { return };
+            let classes = tenant.stored().events;
             if !classes.has(letter) || !classes.includes(event) {
                 continue;
             }
@@ -150,9 +133,9 @@ impl Worker {
             let exact = (Subscription::Channel, channel.clone());
             let stored = std::iter::once(&exact)
                 .chain(matching)
-                .filter_map(|(kind, name)| Some((*kind, stored_channel(&events.tenant, name)?)));
+                .filter_map(|(kind, name)| Some((*kind, stored_channel(tenant, name)?)));
             for (kind, stored) in stored.collect::<Vec<_>>() {
-                self.fan_out(node, kind, &stored, Some(&channel), payload);
+                self.fan_out(link, kind, &stored, &channel, payload);
             }
         }
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use cotenant_resp::{Encode, Frame, Protocol};
 
-use crate::backend::{Commands, Failure, LinkId, NodeState, Role, call};
+use crate::backend::{Commands, Failure, LinkId, Role, call};
 use crate::client::ClientId;
 use crate::request::{Stop, single};
 use crate::tenant::{LocalTenant, Tenant};
@@ -35,6 +35,11 @@ fn broadcast(tenant: &Tenant, options: &[&[u8]]) -> Commands {
     let start: [&[u8]; 8] =
         [b"CLIENT", b"TRACKING", b"on", b"BCAST", b"PREFIX", &plain, b"PREFIX", &numbered];
     Commands::one(&[&start[..], options].concat())
+}
+
+fn starting_with(sorted: &[Vec<u8>], prefix: &[u8]) -> std::ops::Range<usize> {
+    let start = sorted.partition_point(|key| &key[..] < prefix);
+    start..start + sorted[start..].partition_point(|key| key.starts_with(prefix))
 }
 
 /// Gives a tracking client a feed, and returns once that is in force.
@@ -67,7 +72,7 @@ impl Worker {
         is_shared: bool,
     ) -> Result<(LinkId, Rc<LocalTenant>), Stop> {
         let tenant = self.tenant(id)?;
-        if self.nodes[tenant.node].state != NodeState::Up || self.clients[id].is_closed() {
+        if self.clients[id].is_closed() {
             return Err(Failure::NotSent.into());
         }
         let link = match tenant.feed.get().filter(|_| is_shared) {
@@ -83,10 +88,8 @@ impl Worker {
         Ok((link, tenant))
     }
 
-    fn open_feed(&mut self, tenant: &Rc<LocalTenant>, is_shared: bool) -> Result<LinkId, Failure> {
-        let link = self
-            .open_link(tenant.node, Protocol::Resp3, Role::Feed)
-            .map_err(|_| Failure::NotSent)?;
+    fn open_feed(&mut self, tenant: &Rc<LocalTenant>, is_shared: bool) -> Result<LinkId, Stop> {
+        let link = self.tenant_link(tenant, Protocol::Resp3, Role::Feed)?;
         self.links[link].has_pushes = true;
         let feed = Feed {
             tenant: tenant.clone(),
@@ -157,29 +160,32 @@ impl Worker {
             return self.flush_feed(link);
         }
         let located = stored.items().filter_map(|key| feed.tenant.namespace.locate(key.string()?));
-        let keys: Vec<Vec<u8>> = located.map(|(_, key)| key).collect();
-        let encode = |keys: &[&Vec<u8>]| {
-            let mut array = Vec::new();
-            array.bulks(keys);
-            array
-        };
+        let mut keys: Vec<Vec<u8>> = located.map(|(_, key)| key).collect();
+        keys.sort_unstable();
         let mut notices = Vec::new();
-        for key in &keys {
+        for (index, key) in keys.iter().enumerate() {
             for reader in feed.readers.remove(key).unwrap_or_default() {
                 feed.bytes -= BYTES_PER_READ + key.len();
                 self.messaging.tracked_bytes -= BYTES_PER_READ + key.len();
-                notices.extend(feed.clients.contains(&reader).then(|| (reader, encode(&[key]))));
+                notices
+                    .extend(feed.clients.contains(&reader).then_some((reader, index..index + 1)));
             }
         }
         for id in &feed.clients {
-            for prefix in
-                self.clients[*id].session.tracking.iter().flat_map(|tracking| &tracking.prefixes)
+            let prefixes =
+                self.clients[*id].session.tracking.iter().flat_map(|tracking| &tracking.prefixes);
+            for matching in prefixes
+                .map(|prefix| starting_with(&keys, prefix))
+                .filter(|range| !range.is_empty())
             {
-                let matching: Vec<_> = keys.iter().filter(|key| key.starts_with(prefix)).collect();
-                notices.extend((!matching.is_empty()).then(|| (*id, encode(&matching))));
+                notices.push((*id, matching));
             }
         }
-        notices.into_iter().for_each(|(id, keys)| self.invalidate(id, Some(&keys)));
+        for (id, matching) in notices {
+            let mut array = Vec::new();
+            array.bulks(&keys[matching]);
+            self.invalidate(id, Some(&array));
+        }
     }
 
     fn flush_feed(&mut self, link: LinkId) {

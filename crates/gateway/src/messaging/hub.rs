@@ -1,4 +1,5 @@
-//! One link per worker and server carries the subscriptions of all its clients.
+//! On each worker, one link carries the subscriptions of all of a tenant's clients. Tenants do not
+//! share it, because a server closes a subscriber that is sent too much at once.
 //!
 //! The server then counts one listener where there are many. So that NUMSUB is exact across
 //! workers and gateways, the link also subscribes to `cotenant:listeners:<b>:<channel>` for each
@@ -12,8 +13,9 @@ use cotenant_resp::{Encode, Frame, Protocol};
 use parking_lot::Mutex;
 
 use super::events::Events;
-use crate::backend::{Commands, Failure, LinkId, NodeId, NodeState, Role, call};
+use crate::backend::{Commands, LinkId, Role, call};
 use crate::client::{ClientId, Reason};
+use crate::request::Stop;
 use crate::tenant::{LocalTenant, Tenant};
 use crate::worker::Worker;
 use crate::worker::task::with;
@@ -25,20 +27,17 @@ pub(super) fn marker(bit: usize, channel: &[u8]) -> Vec<u8> {
     [format!("cotenant:listeners:{bit}:").as_bytes(), channel].concat()
 }
 
-#[derive(Default)]
-pub struct Hub {
-    pub(super) link: Option<LinkId>,
+pub(super) struct Hub {
+    pub tenant: Rc<LocalTenant>,
     /// By kind, then by stored name.
-    pub(super) topics: [HashMap<Vec<u8>, Topic>; 3],
-    /// By the pattern of a tenant's keyspace events.
-    pub(super) events: HashMap<Vec<u8>, Events>,
+    pub topics: [HashMap<Vec<u8>, Topic>; 3],
+    pub events: Events,
 }
 
 pub(super) struct Topic {
-    pub tenant: Rc<LocalTenant>,
     /// As its subscribers wrote it.
     pub name: Vec<u8>,
-    pub subscribers: BTreeSet<ClientId>,
+    subscribers: BTreeSet<ClientId>,
 }
 
 /// A tenant's subscribers on this gateway that the server does not count, for PUBLISH to add.
@@ -66,54 +65,63 @@ impl ExtraListeners {
 
 /// Waits until this worker has delivered the tenant's messages that the server has already sent.
 pub async fn settle_messages(tenant: Arc<Tenant>) {
-    let link = with(move |worker| worker.nodes[worker.tenants.get(&tenant.id)?.node].hub.link);
-    if let Some(link) = link.await {
+    if let Some(link) = with(move |worker| worker.tenants.get(&tenant.id)?.hub.get()).await {
         let _ = call(link, Commands::one(&["PING"])).await;
     }
 }
 
 impl Worker {
-    pub(super) fn hub_link(&mut self, node: NodeId) -> Result<LinkId, Failure> {
-        if let Some(link) = self.nodes[node].hub.link {
+    pub(super) fn hub_link(&mut self, tenant: &Rc<LocalTenant>) -> Result<LinkId, Stop> {
+        if let Some(link) = tenant.hub.get() {
             return Ok(link);
         }
-        if self.nodes[node].state != NodeState::Up {
-            return Err(Failure::NotSent);
-        }
-        let link = self
-            .open_link(node, Protocol::Resp3, Role::Subscriber)
-            .map_err(|_| Failure::NotSent)?;
+        let link = self.tenant_link(tenant, Protocol::Resp3, Role::Subscriber)?;
         self.links[link].has_pushes = true;
-        self.nodes[node].hub.link = Some(link);
+        let hub =
+            Hub { tenant: tenant.clone(), topics: Default::default(), events: Events::default() };
+        self.messaging.hubs.insert(link, hub);
+        tenant.hub.set(Some(link));
         Ok(link)
+    }
+
+    /// Not done at once, since many clients subscribe for a moment at a time.
+    pub fn close_empty_hubs(&mut self) {
+        let empty =
+            self.messaging.hubs.extract_if(|_, hub| hub.topics.iter().all(HashMap::is_empty));
+        for (link, hub) in empty.collect::<Vec<_>>() {
+            hub.tenant.hub.set(None);
+            self.retire_link(link);
+        }
     }
 
     /// The server confirms with a push, so no reply is expected.
     pub(super) fn change_subscription(
         &mut self,
-        node: NodeId,
+        hub: LinkId,
         kind: Subscription,
         on: bool,
         stored: &[u8],
     ) {
-        if let Some(link) = self.nodes[node].hub.link {
-            self.send_unanswered(link, Commands::one(&[verb(kind, on).as_bytes(), stored]));
-        }
+        self.send_unanswered(hub, Commands::one(&[verb(kind, on).as_bytes(), stored]));
     }
 
     /// Adds a client to a topic that it is not in, or removes it from one that it is in.
     pub(super) fn set_member(
         &mut self,
         id: ClientId,
-        tenant: &Rc<LocalTenant>,
+        tenant: &LocalTenant,
         kind: Subscription,
         name: &[u8],
         on: bool,
     ) {
-        let Some(stored) = super::pubsub::stored_channel(tenant, name) else { return };
-        let topics = &mut self.nodes[tenant.node].hub.topics[kind as usize];
-        let new_topic =
-            || Topic { tenant: tenant.clone(), name: name.to_vec(), subscribers: BTreeSet::new() };
+        let (Some(link), Some(stored)) =
+            (tenant.hub.get(), super::pubsub::stored_channel(tenant, name))
+        else {
+            return;
+        };
+        let Some(hub) = self.messaging.hubs.get_mut(&link) else { return };
+        let topics = &mut hub.topics[kind as usize];
+        let new_topic = || Topic { name: name.to_vec(), subscribers: BTreeSet::new() };
         let topic = topics.entry(stored.clone()).or_insert_with(new_topic);
         let before = topic.subscribers.len();
         _ = if on { topic.subscribers.insert(id) } else { topic.subscribers.remove(&id) };
@@ -125,62 +133,54 @@ impl Worker {
             return;
         }
         if before == 0 || after == 0 {
-            self.change_subscription(tenant.node, kind, on, &stored);
-            if kind == Subscription::Pattern {
-                tenant.patterns.update(|count| count + after - before);
-            }
-            return self.follow_events(tenant, kind, &name, on);
+            self.change_subscription(link, kind, on, &stored);
+            return self.follow_events(link, kind, &name, on);
         }
         tenant.extra_listeners.change(kind, &stored, if on { 1 } else { -1 });
         let (was, is) = (before - 1, after - 1);
         for bit in (0..LISTENER_BITS)
             .filter(|bit| kind != Subscription::Pattern && (was ^ is) >> bit & 1 == 1)
         {
-            self.change_subscription(tenant.node, kind, is >> bit & 1 == 1, &marker(bit, &stored));
+            self.change_subscription(link, kind, is >> bit & 1 == 1, &marker(bit, &stored));
         }
     }
 
-    pub(super) fn receive_message(&mut self, node: NodeId, push: Frame) {
+    pub(super) fn receive_message(&mut self, link: LinkId, push: Frame) {
         let mut parts = push.items().filter_map(Frame::string);
         let (Some(label), Some(stored), Some(third)) = (parts.next(), parts.next(), parts.next())
         else {
             return;
         };
+        let Some(hub) = self.messaging.hubs.get(&link) else { return };
         match (label, parts.next()) {
-            (b"message", _) => self.fan_out(node, Subscription::Channel, stored, None, third),
-            (b"smessage", _) => self.fan_out(node, Subscription::Shard, stored, None, third),
-            (b"pmessage", Some(payload)) => match self.nodes[node].hub.topics
-                [Subscription::Pattern as usize]
-                .get(stored)
-            {
-                Some(topic) => {
-                    let channel = topic.tenant.namespace.channels().show(third);
-                    self.fan_out(node, Subscription::Pattern, stored, channel.as_deref(), payload);
+            (b"message", _) => self.fan_out(link, Subscription::Channel, stored, b"", third),
+            (b"smessage", _) => self.fan_out(link, Subscription::Shard, stored, b"", third),
+            (b"pmessage", Some(payload)) => match hub.tenant.namespace.channels().show(third) {
+                Some(channel) => {
+                    self.fan_out(link, Subscription::Pattern, stored, &channel, payload)
                 }
-                None => self.receive_event(node, stored, third, payload),
+                None => self.receive_event(link, third, payload),
             },
             _ => {}
         }
     }
 
-    /// `channel` is the one that a pattern matched.
+    /// `matched` is the channel, if the topic is a pattern.
     pub(super) fn fan_out(
         &mut self,
-        node: NodeId,
+        link: LinkId,
         kind: Subscription,
         stored: &[u8],
-        channel: Option<&[u8]>,
+        matched: &[u8],
         payload: &[u8],
     ) {
-        let Some(topic) = self.nodes[node].hub.topics[kind as usize].get(stored) else { return };
-        let mut frame = Vec::with_capacity(payload.len() + 128);
-        match (kind, channel) {
-            (Subscription::Channel, _) => frame.bulks(&[b"message", &topic.name[..], payload]),
-            (Subscription::Shard, _) => frame.bulks(&[b"smessage", &topic.name[..], payload]),
-            (Subscription::Pattern, Some(channel)) => {
-                frame.bulks(&[b"pmessage", &topic.name[..], channel, payload])
-            }
-            (Subscription::Pattern, None) => return,
+        let hub = self.messaging.hubs.get(&link);
+        let Some(topic) = hub.and_then(|hub| hub.topics[kind as usize].get(stored)) else { return };
+        let (mut frame, name) = (Vec::with_capacity(payload.len() + 128), &topic.name[..]);
+        match kind {
+            Subscription::Channel => frame.bulks(&[b"message", name, payload]),
+            Subscription::Shard => frame.bulks(&[b"smessage", name, payload]),
+            Subscription::Pattern => frame.bulks(&[b"pmessage", name, matched, payload]),
         }
         for id in topic.subscribers.iter().copied().collect::<Vec<_>>() {
             frame[0] =
@@ -190,13 +190,13 @@ impl Worker {
     }
 
     /// Messages have been missed. Closing is how a server says so, and clients know what to do.
-    pub(super) fn lose_hub(&mut self, node: NodeId) {
-        let hub = &mut self.nodes[node].hub;
-        hub.link = None;
-        let topics = hub.topics.iter().flat_map(HashMap::values);
-        for id in topics.flat_map(|topic| &topic.subscribers).copied().collect::<Vec<_>>() {
+    pub(super) fn lose_hub(&mut self, link: LinkId) {
+        let topics = self.messaging.hubs.get(&link).into_iter().flat_map(|hub| &hub.topics);
+        let subscribers = topics.flat_map(HashMap::values).flat_map(|topic| &topic.subscribers);
+        for id in subscribers.copied().collect::<Vec<_>>() {
             self.close(id, Reason::BackendLost);
         }
+        self.messaging.hubs.remove(&link).inspect(|hub| hub.tenant.hub.set(None));
     }
 }
 

@@ -13,12 +13,12 @@ use std::collections::HashMap;
 use cotenant_commands::Command;
 use cotenant_resp::{Encode, Frame, Request};
 
-use crate::backend::{LinkId, NodeId, Role};
+use crate::backend::{LinkId, Role};
 use crate::client::{ClientId, Reason};
 use crate::worker::Worker;
 pub use event_classes::EventClasses;
 pub use events::{enable_events, quietly};
-pub use hub::{ExtraListeners, Hub, settle_messages};
+pub use hub::{ExtraListeners, settle_messages};
 pub use pubsub::Subscriptions;
 pub use tracking::Tracking;
 
@@ -26,9 +26,10 @@ pub use tracking::Tracking;
 /// in memory all at the same time.
 const EAGER_BYTES: usize = 16 << 10;
 
-/// One worker's listeners, other than those of each server's `Hub`.
+/// One worker's listeners.
 #[derive(Default)]
 pub struct Messaging {
+    hubs: HashMap<LinkId, hub::Hub>,
     feeds: HashMap<LinkId, feeds::Feed>,
     tracked_bytes: usize,
     monitors: Vec<ClientId>,
@@ -36,16 +37,16 @@ pub struct Messaging {
 
 impl Worker {
     pub fn receive_push(&mut self, link: LinkId, push: Frame) {
-        match self.links.get(link).map(|link| (link.role, link.node)) {
-            Some((Role::Subscriber, node)) => self.receive_message(node, push),
-            Some((Role::Feed, _)) => self.receive_invalidation(link, push),
+        match self.links.get(link).map(|link| link.role) {
+            Some(Role::Subscriber) => self.receive_message(link, push),
+            Some(Role::Feed) => self.receive_invalidation(link, push),
             _ => {}
         }
     }
 
-    pub fn lose_listening_link(&mut self, link: LinkId, role: Role, node: NodeId) {
+    pub fn lose_listening_link(&mut self, link: LinkId, role: Role) {
         match role {
-            Role::Subscriber => self.lose_hub(node),
+            Role::Subscriber => self.lose_hub(link),
             _ => self.lose_feed(link),
         }
     }

@@ -7,7 +7,7 @@ use cotenant_commands::{Action, Command, Keys, Local, Subscription, rewrite};
 use cotenant_resp::{Encode, Frame, Frames, Protocol, Request};
 
 use super::hub::{LISTENER_BITS, marker, verb};
-use crate::backend::{Commands, call, call_node};
+use crate::backend::{Commands, LinkId, call, call_node};
 use crate::client::ClientId;
 use crate::request::{Answer, Scope, Stop, Translation, encoded, single};
 use crate::tenant::Tenant;
@@ -17,7 +17,7 @@ use crate::worker::task::gather;
 /// The server tries every pattern on every tenant's messages. Per tenant and worker.
 const MAX_PATTERNS: usize = 1000;
 const MAX_NAME_BYTES: usize = 4096;
-/// Well below the 32 MB at which a server closes a subscriber, here the link that tenants share.
+/// Well below the 32 MB at which a server closes a subscriber, here all of the tenant's at once.
 const MAX_MESSAGE_BYTES: usize = 16 << 20;
 /// Roughly what a subscription takes here and on the server, apart from its name.
 const BYTES_PER_SUBSCRIPTION: usize = 256;
@@ -43,6 +43,15 @@ pub(super) fn stored_channel(tenant: &Tenant, name: &[u8]) -> Option<Vec<u8>> {
     prefix.store(name).or_else(|| name.starts_with(b"__").then(|| [prefix.stored(), name].concat()))
 }
 
+fn check_length(name: &[u8]) -> Result<(), Stop> {
+    match name.len() > MAX_NAME_BYTES {
+        true => {
+            Err(Stop::error(format!("ERR a channel or pattern is at most {MAX_NAME_BYTES} bytes")))
+        }
+        false => Ok(()),
+    }
+}
+
 impl Scope {
     pub fn publish(
         &self,
@@ -52,6 +61,7 @@ impl Scope {
     ) -> Result<Translation, Stop> {
         let prefix = self.tenant.namespace.channels();
         let stored = prefix.store(request.arg(1)).ok_or_else(|| Stop::error(FOREIGN_CHANNEL))?;
+        check_length(request.arg(1))?;
         if request.bytes().len() > MAX_MESSAGE_BYTES {
             return Err(Stop::error(format!("ERR a message is at most {MAX_MESSAGE_BYTES} bytes")));
         }
@@ -76,8 +86,8 @@ impl Worker {
         let Scope { tenant, protocol, .. } = self.scope(id)?;
         let mut names: Vec<Vec<u8>> = request.args_from(1).map(Vec::from).collect();
         if on {
-            self.check_subscription(id, kind, &names)?;
-            self.hub_link(tenant.node)?;
+            let hub = self.hub_link(&tenant)?;
+            self.check_subscription(id, hub, kind, &names)?;
         }
         let mut own = self.clients[id].session.subscriptions.take().unwrap_or_default();
         if names.is_empty() {
@@ -107,7 +117,7 @@ impl Worker {
         client.session.subscriptions = Some(own).filter(|own| own.bytes > 0);
         // CLIENT REPLY does not silence these.
         client.outbox.muted = false;
-        let Some(link) = self.nodes[tenant.node].hub.link else {
+        let Some(link) = tenant.hub.get() else {
             return Ok(Answer::Now(confirmations));
         };
         // Once confirmed, a subscription must be in force on the server.
@@ -119,24 +129,21 @@ impl Worker {
     fn check_subscription(
         &self,
         id: ClientId,
+        hub: LinkId,
         kind: Subscription,
         names: &[Vec<u8>],
     ) -> Result<(), Stop> {
         let tenant = self.tenant(id)?;
-        let topics = &self.nodes[tenant.node].hub.topics[kind as usize];
+        let topics = &self.messaging.hubs[&hub].topics[kind as usize];
         let (mut new_topics, mut bytes) = (0, self.clients[id].held_bytes());
         for name in names {
             let stored =
                 stored_channel(&tenant, name).ok_or_else(|| Stop::error(FOREIGN_CHANNEL))?;
-            if name.len() > MAX_NAME_BYTES {
-                return Err(Stop::error(format!(
-                    "ERR a channel or pattern is at most {MAX_NAME_BYTES} bytes"
-                )));
-            }
+            check_length(name)?;
             new_topics += usize::from(!topics.contains_key(&stored));
             bytes += BYTES_PER_SUBSCRIPTION + 4 * name.len();
         }
-        if kind == Subscription::Pattern && tenant.patterns.get() + new_topics > MAX_PATTERNS {
+        if kind == Subscription::Pattern && topics.len() + new_topics > MAX_PATTERNS {
             return Err(Stop::error(format!(
                 "ERR tenant quota exceeded: {MAX_PATTERNS} different patterns"
             )));
@@ -223,12 +230,8 @@ impl Worker {
 async fn count_patterns(scope: Scope) -> Result<Vec<u8>, Stop> {
     let id = scope.tenant.id.clone();
     let patterns = gather(move |worker| {
-        let topics = worker
-            .nodes
-            .values()
-            .flat_map(|node| node.hub.topics[Subscription::Pattern as usize].values());
-        topics
-            .filter(|topic| topic.tenant.id == id)
+        let hubs = worker.messaging.hubs.values().filter(|hub| hub.tenant.id == id);
+        hubs.flat_map(|hub| hub.topics[Subscription::Pattern as usize].values())
             .map(|topic| topic.name.clone())
             .collect::<Vec<_>>()
     });

@@ -23,6 +23,7 @@ pub struct Tracking {
     optout: bool,
     pub noloop: bool,
     pub(super) prefixes: Vec<Vec<u8>>,
+    pub prefix_bytes: usize,
     redirect: Option<Redirect>,
     /// CLIENT CACHING has reversed the default for the next command.
     caching: bool,
@@ -120,6 +121,8 @@ impl Tracking {
         self.prefixes.extend_from_slice(old_prefixes);
         self.prefixes.sort();
         self.prefixes.dedup();
+        self.prefix_bytes =
+            self.prefixes.iter().map(|prefix| size_of::<Vec<u8>>() + prefix.len()).sum();
         Ok(())
     }
 

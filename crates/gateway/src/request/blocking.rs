@@ -9,7 +9,7 @@ use cotenant_commands::{Action, Command, Names, rewrite};
 use cotenant_resp::{Encode, Frames, Request, RequestBuf};
 
 use super::put_back::put_back;
-use super::{Answer, Stop};
+use super::{Answer, Stop, encoded, single};
 use crate::backend::{Commands, Failure, Handler, LinkId, Shaper, call_node};
 use crate::client::{ClientId, Reason, Ticket, Wait};
 use crate::worker::Worker;
@@ -22,6 +22,7 @@ pub struct Blocked {
     ticket: Ticket,
     /// Set when the block is being ended only so that it can start again elsewhere.
     pub restart: bool,
+    is_abandoned: bool,
 }
 
 impl Worker {
@@ -33,13 +34,12 @@ impl Worker {
         request: Request,
     ) -> Result<(), Stop> {
         self.require_idle(id)?;
-        if self.clients[id].hung_up {
-            // Nobody would get what it pops, so its input ends here as if with QUIT.
-            self.end_after_replies(id, Reason::Quit);
-            return Ok(());
-        }
+
         let (scope, mut wire) = (self.scope(id)?, Vec::new());
         rewrite(request, command.keys, scope.prefix(), &mut wire)?;
+        if self.clients[id].hung_up && command.action != Action::Wait {
+            return self.try_without_blocking(id, wire, scope.stripper(names));
+        }
         let link = self.own_link(id)?;
         if command.action == Action::Wait {
             self.mark_writes(link, command);
@@ -56,12 +56,57 @@ impl Worker {
             physical_database,
             ticket,
             restart: false,
+            is_abandoned: false,
         };
         self.clients[id].blocked = Some(Box::new(blocked));
-        if self.drain_deadline.is_some() {
+        if self.drain_deadline.is_some() || self.clients[id].hung_up {
             self.interrupt_block(id);
         }
         Ok(())
+    }
+
+    /// A client that has closed its side gets what is there now. If nothing is, its input ends
+    /// here, as on a server. In a transaction, commands do not block.
+    fn try_without_blocking(
+        &mut self,
+        id: ClientId,
+        wire: Vec<u8>,
+        strip: Shaper,
+    ) -> Result<(), Stop> {
+        let link = self.link_for(id)?;
+        let rest = Commands { bytes: wire, count: 1 }.and(&["EXEC"]);
+        let replies = self.send_transaction(link, rest);
+        let answer = Answer::later(async move {
+            let replies = replies.await?;
+            single(&replies)?;
+            match Frames::new(&replies)
+                .last()
+                .and_then(|exec| exec.item(0))
+                .filter(|reply| !reply.is_null())
+            {
+                Some(reply) => encoded(|out| strip(reply.raw(), out)),
+                None => {
+                    with(move |worker| worker.end_after_replies(id, Reason::HungUp)).await;
+                    Ok(Vec::new())
+                }
+            }
+        })?;
+        self.give(id, answer);
+        Ok(())
+    }
+
+    /// Only a pop has to be undone. What follows a WAIT still runs, as the client meant it to.
+    pub fn abandon_block(&mut self, id: ClientId) {
+        match &mut self.clients[id].blocked {
+            Some(blocked) if blocked.command.action != Action::Wait => {
+                self.close(id, Reason::HungUp)
+            }
+            Some(blocked) if !blocked.is_abandoned => {
+                blocked.is_abandoned = true;
+                self.interrupt_block(id);
+            }
+            _ => {}
+        }
     }
 
     /// WAIT counts the writes of its own connection, and the client's went over a shared one. So
@@ -84,6 +129,7 @@ impl Worker {
         let timed_out = reply.is_ok_and(|reply| Frames::new(reply).all(|frame| frame.is_null()));
         if let (Ok(reply), Ok(tenant)) = (reply, self.tenant(id))
             && !timed_out
+            && blocked.command.action != Action::Wait
             && self.has_hung_up(id)
         {
             let Blocked { command, request, physical_database, .. } = *blocked;

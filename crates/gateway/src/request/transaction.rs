@@ -3,15 +3,19 @@
 //! Commands are queued here, not on the server, and EXEC sends the whole transaction at once. So
 //! it can use a shared link; only a watch needs a link of the client's own.
 
+use std::time::Duration;
+
 use cotenant_commands::{Action, Command, Flags, Keys, Local, rewrite};
 use cotenant_resp::{Encode, Frame, Frames, Request, RequestBuf};
 
-use super::{Answer, Stop, Translation, database_number};
-use crate::backend::{Commands, Handler, Shaper};
+use super::{Answer, Stop, Translation, database_number, keep_going};
+use crate::backend::{Commands, Failure, Handler, LinkId, Shaper};
 use crate::client::{ClientId, Wait};
 use crate::scripts::Pass;
 use crate::worker::Worker;
-use crate::worker::task::with;
+use crate::worker::task::{sleep, with};
+
+const SERVER_BYTES_PER_COMMAND: usize = 64;
 
 #[derive(Default)]
 pub struct Transaction {
@@ -125,7 +129,12 @@ impl Worker {
         // These would change the meaning of commands that the server has already run.
         let changes_scope =
             matches!(command.action, Action::Local(Local::Auth | Local::Hello | Local::SwapDb));
-        if changes_scope || command.flags.has(Flags::NO_MULTI) {
+        let is_function = command.name.starts_with("function|") && command.name != "function|help";
+        if changes_scope
+            || is_function
+            || command.action == Action::Local(Local::Monitor)
+            || command.flags.has(Flags::NO_MULTI)
+        {
             return Err(Stop::error("ERR Command not allowed inside a transaction"));
         }
         let tenant = self.tenant(id)?;
@@ -163,27 +172,28 @@ impl Worker {
             self.drop_watch(id, Watch::None);
             return Err(Stop::error("EXECABORT Transaction discarded because of previous errors."));
         }
-        if std::mem::take(&mut session.watch) == Watch::Broken {
+        if session.watch == Watch::Broken {
+            session.watch = Watch::None;
             client.outbox.reply(|out| out.null_array(session.protocol));
             return Ok(());
         }
         let link = link?;
-        let (wire, steps) = self.plan(id, transaction.queued, pass.as_ref())?;
+        let (wire, steps) = (self.plan(id, transaction.queued, pass.as_ref()))
+            .inspect_err(|_| self.drop_watch(id, Watch::None))?;
+        self.clients[id].session.watch = Watch::None;
         self.enter_scripts(link, pass.as_ref());
 
-        // Had MULTI failed, the commands would run one by one and their replies be misread.
-        self.send(link, Commands::one(&["MULTI"]), Handler::Expect(b"+OK\r\n".into()));
         if !has_local_steps {
+            self.send_multi(link);
             let shape = Box::new(|replies: &[u8], out: &mut Vec<u8>| assemble(replies, steps, out));
             self.submit(id, link, &wire.bytes, wire.count, Handler::Shape(shape));
             self.leave_scripts(link, pass);
             return Ok(());
         }
-        let (sender, replies) = futures_channel::oneshot::channel();
-        self.send_then(link, wire, |_, replies| drop(sender.send(replies.map(<[u8]>::to_vec))));
+        let replies = self.send_transaction(link, wire);
         self.leave_scripts(link, pass);
         let answer = Answer::later(async move {
-            let replies = replies.await.map_err(|_| crate::backend::Failure::MayHaveRun)??;
+            let replies = replies.await?;
             let steps = if committed(&replies).is_some() {
                 run_local_steps(id, steps).await
             } else {
@@ -195,6 +205,23 @@ impl Worker {
         Ok(())
     }
 
+    /// Had MULTI failed, the commands would run one by one and their replies be misread.
+    fn send_multi(&mut self, link: LinkId) {
+        self.send(link, Commands::one(&["MULTI"]), Handler::Expect(b"+OK\r\n".into()));
+    }
+
+    /// Sends MULTI and then the rest, now. A task can await the replies to the rest.
+    pub(super) fn send_transaction(
+        &mut self,
+        link: LinkId,
+        rest: Commands,
+    ) -> impl Future<Output = Result<Vec<u8>, Failure>> + use<> {
+        let (sender, replies) = futures_channel::oneshot::channel();
+        self.send_multi(link);
+        self.send_then(link, rest, |_, replies| drop(sender.send(replies.map(<[u8]>::to_vec))));
+        async { replies.await.unwrap_or(Err(Failure::MayHaveRun)) }
+    }
+
     /// The commands to send after MULTI, EXEC included, and a step for each queued request.
     fn plan(
         &mut self,
@@ -204,6 +231,7 @@ impl Worker {
     ) -> Result<(Commands, Vec<Step>), Stop> {
         let (mut scope, mut wire) = (self.scope(id)?, Commands::default());
         let mut steps = Vec::with_capacity(queued.len());
+        let limit = self.request_limits(Some(&scope.tenant)).bytes;
         for (command, buffer) in queued {
             let request = buffer.request();
             self.observe(id, command, request);
@@ -224,6 +252,12 @@ impl Worker {
                 _ => scope.translate(command, request, &mut wire.bytes),
             };
             wire.count += u32::from(translation.is_ok());
+            // The server holds it all, and would close the shared link at its own limit.
+            if wire.bytes.len() + wire.count as usize * SERVER_BYTES_PER_COMMAND > limit {
+                return Err(Stop::error(format!(
+                    "EXECABORT Transaction discarded because of: it is larger than {limit} bytes (max_request)"
+                )));
+            }
             steps.push(match translation {
                 Ok(Translation::Plain) => Step::Server(None),
                 Ok(Translation::Shaped(shape)) => Step::Server(Some(shape)),
@@ -235,8 +269,18 @@ impl Worker {
 }
 
 async fn run_local_steps(id: ClientId, steps: Vec<Step>) -> Vec<Step> {
-    let mut done = Vec::with_capacity(steps.len());
+    let (mut done, mut bytes) = (Vec::with_capacity(steps.len()), 0);
     for step in steps {
+        if let Some(Step::Ready(reply)) = done.last() {
+            bytes += reply.len();
+            // The sleep gives other clients a turn, since local steps need not wait for anything.
+            if done.len() % 1024 == 0 {
+                sleep(Duration::ZERO).await;
+            }
+            if keep_going(id, 2 * bytes).await.is_err() {
+                break;
+            }
+        }
         done.push(match step {
             Step::Local(command, buffer) => {
                 let answer =

@@ -37,6 +37,11 @@ impl Call {
             Target::Script(script) => (["EVALSHA", "EVALSHA_RO"], script.wrapped_sha.as_bytes()),
             Target::Function(name) => (["FCALL", "FCALL_RO"], &name[..]),
         };
+        self.encode_as(names, subject, out);
+    }
+
+    /// `names` are those of the command and of its read-only form.
+    pub fn encode_as(&self, names: [&str; 2], subject: &[u8], out: &mut Vec<u8>) {
         out.array(2 + self.rest.1);
         out.bulk(names[usize::from(self.is_read_only)]);
         out.bulk(subject);
@@ -100,6 +105,7 @@ pub fn stored_call(
             map.physical(at as u8)
         }),
         budget: pass.budget,
+        latest_start: pass.latest_start,
         confined: pass.logins.is_some(),
         restores: scope.may_restore,
     };

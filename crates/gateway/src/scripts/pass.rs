@@ -1,5 +1,7 @@
 //! Admitting scripts to a link, and the commands that go around them there.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -22,12 +24,21 @@ pub struct Pass {
     /// `None` for a trusted tenant.
     pub(super) logins: Option<Rc<Logins>>,
     pub(super) budget: Duration,
+    pub(super) latest_start: Option<u64>,
+    /// Within a transaction: the server's SHA for each script whose text it has just been given.
+    pub(super) texts_sent: RefCell<HashMap<Sha, Sha>>,
     trial: Option<Trial>,
 }
 
 impl Pass {
     pub(super) fn for_retry(&self) -> Self {
-        Self { tenant: self.tenant.clone(), logins: self.logins.clone(), trial: None, ..*self }
+        Self {
+            tenant: self.tenant.clone(),
+            logins: self.logins.clone(),
+            texts_sent: RefCell::default(),
+            trial: None,
+            ..*self
+        }
     }
 }
 
@@ -40,7 +51,16 @@ impl Worker {
     ) -> Result<Pass, Stop> {
         let logins = self.script_logins(tenant, &settings.user)?;
         let trial = self.pace(&tenant.shared, Some(script))?;
-        Ok(Pass { tenant: tenant.clone(), logins, budget: settings.budget, trial })
+        // Soon enough that the link hears from the server again before it times out.
+        let latest = self.now + self.directory.limits.backend_timeout / 2;
+        Ok(Pass {
+            tenant: tenant.clone(),
+            logins,
+            budget: settings.budget,
+            latest_start: self.nodes[tenant.node].pool.server_time_ms(latest),
+            texts_sent: RefCell::default(),
+            trial,
+        })
     }
 
     /// For a client's transaction, if that runs scripts. They share the tenant's budget.
@@ -64,6 +84,8 @@ impl Worker {
             admitted => admitted?,
         };
         pass.budget = (pass.budget / names.len() as u32).max(pass.budget.min(SLOW_SCRIPT));
+        // The rest of the transaction would run without them.
+        pass.latest_start = None;
         Ok(Some(pass))
     }
 

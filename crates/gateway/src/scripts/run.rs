@@ -99,7 +99,21 @@ impl Worker {
         }
         let call = stored_call(scope, pass, target, command, request, keys)?;
         // With its text: if the server had lost it, the rest of the transaction would still run.
-        call.encode(true, out);
+        // Once is enough, as a server keeps the last 500 texts.
+        let mut sent = pass.texts_sent.borrow_mut();
+        match &call.target {
+            Target::Script(script) if let Some(sha) = sent.get(&script.sha) => {
+                call.encode_as(["EVALSHA", "EVALSHA_RO"], sha.as_bytes(), out);
+            }
+            Target::Script(script) if sent.len() < 256 => {
+                sent.insert(script.sha, Sha::of(script.for_eval()));
+                call.encode(true, out);
+            }
+            _ => {
+                sent.clear();
+                call.encode(true, out);
+            }
+        }
         Ok(Translation::Shaped(Box::new(move |reply, out| call.show(reply, out))))
     }
 

@@ -101,6 +101,7 @@ impl Worker {
         self.every(Duration::from_millis(100), Self::watch_backends);
         self.every(Duration::from_secs(1), Self::sweep_clients);
         self.every(Duration::from_secs(1), Self::keep_records);
+        self.every(Duration::from_secs(10), Self::close_empty_hubs);
         while !self.has_drained() {
             let timeout = self.idle_time();
             match self.poll.poll(&mut events, timeout) {

@@ -119,3 +119,30 @@ fn wait_counts_a_replica_only_once_it_has_the_clients_write() {
     assert_eq!(client.run("WAIT 1 0").int(), 1);
     assert_eq!(replica.client().run("GET tenant:a:k").text(), "v");
 }
+
+#[test]
+fn what_follows_a_command_that_need_not_block_runs_although_the_client_has_left() {
+    let mut rig = Rig::start();
+    let mut client = rig.login("a");
+    rig.server.process().freeze();
+    client.write(b"RPUSH l x\r\nBLPOP l 0\r\nWAIT 0 0\r\nINCR n\r\nBLPOP l 0\r\nINCR n\r\n");
+    client.stream().shutdown(std::net::Shutdown::Write).unwrap();
+    // Its worker has seen the hang-up once it has answered two later connections.
+    drop([rig.login("a"), rig.login("a")]);
+    rig.server.process().thaw();
+    let replies: Vec<_> = std::iter::from_fn(|| client.try_read().ok()).collect();
+    assert_eq!(replies, [Value::Int(1), Value::bulks(["l", "x"]), Value::Int(0), Value::Int(1)]);
+    assert_eq!(rig.login("a").run("GET n").text(), "1");
+}
+
+#[test]
+fn blocked_clients_leave_some_of_the_servers_maxclients_to_the_neighbours() {
+    let server = Server::start_with(Flavor::Redis8, &["--maxclients", "40"]);
+    let url = server.url();
+    let rig = Rig::on(server, &url, "");
+    let mut watchers: Vec<_> = (0..45).map(|_| rig.login("a")).collect();
+    let replies: Vec<_> = watchers.iter_mut().map(|client| client.run("WATCH k")).collect();
+    assert!(replies[10] == Value::ok() && replies[44].error().contains("maxclients"));
+    let mut neighbour = rig.login_resp3("a1");
+    assert_eq!([neighbour.run("GET k"), neighbour.run("BLPOP l 0.01")], [Value::Null, Value::Null]);
+}

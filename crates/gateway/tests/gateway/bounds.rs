@@ -163,3 +163,41 @@ fn clients_past_the_limit_get_the_error_that_libraries_know() {
     eventually("there is room", || rig.gateway.status().clients == 1);
     rig.login("a");
 }
+
+#[test]
+fn an_error_in_a_resumed_request_sends_none_of_it() {
+    let rig = Rig::start();
+    let request = b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$70000000\r\n";
+    for split in 1..request.len() {
+        let (mut client, mut neighbours) = (rig.login("a"), [rig.login("a1"), rig.login("a1")]);
+        client.write(&[b"PING\r\n", &request[..split]].concat());
+        client.read();
+        client.write(&request[split..]);
+        assert!(client.read().error().contains("the limit for a request"), "{split}");
+        neighbours.iter_mut().for_each(|neighbour| neighbour.ok("SET k v"));
+    }
+}
+
+#[test]
+fn a_transaction_is_bounded_in_what_it_sends_and_in_what_it_answers() {
+    let rig = Rig::with(Flavor::Redis8, SMALL);
+    let mut client = rig.login("a");
+    let script = format!("return redis.call('INCR', 'n') + #'{}' * 0", "x".repeat(20_000));
+    let sha = client.call(&["SCRIPT", "LOAD", &script]).text();
+    client.ok("MULTI");
+    client.pipeline((0..1000).map(|_| vec!["EVALSHA", &sha, "0"]));
+    assert_eq!(client.run("EXEC").items()[999].int(), 1000);
+
+    client.ok("MULTI");
+    client.write(&set("k", 1 << 20).repeat(3));
+    (0..3).for_each(|_| assert_eq!(client.read().text(), "QUEUED"));
+    assert!(client.run("EXEC").error().contains("max_request"));
+    assert_eq!(client.run("EXISTS k").int(), 0);
+
+    client.ok(&format!("CLIENT SETNAME {}", "n".repeat(1000)));
+    client.ok("MULTI");
+    client.pipeline((0..10_000).map(|_| vec!["CLIENT", "INFO"]));
+    client.send("EXEC");
+    assert!(client.is_closed());
+    assert_eq!(rig.disconnects("client_buffer"), 1);
+}

@@ -102,6 +102,9 @@ fn a_stranger_can_hold_little_and_not_for_long() {
     let (mut member, mut silent) = (rig.login("a"), rig.stranger());
     assert!(silent.read().error().contains("login_timeout"));
     assert!(silent.is_closed());
+    let mut reset = rig.login("a");
+    reset.run("RESET");
+    assert!(reset.read().error().contains("login_timeout"));
     assert_eq!(member.run("PING").text(), "PONG");
 }
 

@@ -231,3 +231,16 @@ fn monitor_shows_the_tenants_own_commands_without_passwords() {
     assert!(monitor.read().text().ends_with(r#"] "AUTH" "(redacted)" "(redacted)""#));
     assert!(monitor.read().text().ends_with(r#"] "SET" "k" "a\"\r\n""#));
 }
+
+#[test]
+fn a_tenant_that_overflows_its_subscribers_loses_only_its_own() {
+    let rig = Rig::start();
+    rig.server.client().call(&["CONFIG", "SET", "client-output-buffer-limit", "pubsub 1mb 0 0"]);
+    let (mut noisy, mut quiet) = (rig.login("a"), [rig.login("a1"), rig.login("a1")]);
+    noisy.run("SUBSCRIBE c");
+    quiet.iter_mut().for_each(|client| drop(client.run("SUBSCRIBE c")));
+    rig.login("a").call(&["PUBLISH", "c", &"m".repeat(4 << 20)]);
+    assert!(noisy.is_closed());
+    rig.login("a1").run("PUBLISH c m");
+    quiet.iter_mut().for_each(|client| assert_eq!(client.read().items()[2].text(), "m"));
+}

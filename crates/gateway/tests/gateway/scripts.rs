@@ -196,3 +196,17 @@ fn prefixed_naming_applies_to_declared_keys() {
     assert!(client.call(&["EVAL", script, "1", "tenant:a:k"]).error().starts_with("NOPERM"));
     assert_eq!(rig.server.client().run("KEYS *"), Value::bulks(["tenant:t:k"]));
 }
+
+#[test]
+fn calls_pipelined_behind_an_endless_script_fail_without_running() {
+    let extra = "[tenants.b]\npassword = 'secret-b'\nscript_budget = '200ms'\n[limits]\nbackend_timeout = '6s'";
+    let rig = Rig::with(Flavor::Redis70, extra);
+    let (mut client, mut neighbour) = (rig.login("b"), rig.login("a"));
+    let call = vec!["EVAL", "while redis.call('GET', 'spin') do end return 1", "0"];
+    (0..5).for_each(|_| assert_eq!(client.call(&call).int(), 1));
+    client.ok("SET spin 1");
+    let replies = client.pipeline(vec![call; 60]);
+    assert!(replies[0].error().contains("budget"));
+    assert!(replies[59].error().starts_with("BUSY The script did not run"), "{:?}", replies[59]);
+    neighbour.ok("SET k v");
+}

@@ -111,7 +111,18 @@ impl Fixture {
         let mut request = vec![head[0].to_vec(), head[1].to_vec(), keys.len().to_string().into()];
         request.extend(keys.iter().map(|key| prefix.store(key.as_bytes()).unwrap()));
         request.extend(args.iter().map(|arg| Vec::from(*arg)));
-        request.push(Context { namespace, prefix, databases, budget, confined, restores }.encode());
+        request.push(
+            Context {
+                namespace,
+                prefix,
+                databases,
+                budget,
+                latest_start: None,
+                confined,
+                restores,
+            }
+            .encode(),
+        );
         let (reply, mut shown) = (self.wire.call(&request), Vec::new());
         let reply = Frames::new(&reply).next().unwrap();
         self.elapsed = restore_reply(reply, called, self.protocol, &mut shown);
