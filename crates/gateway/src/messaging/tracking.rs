@@ -1,13 +1,14 @@
 //! CLIENT TRACKING and its kin: a client's settings, and telling it what has changed.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use cotenant_commands::{Action, Command, Flags, Script};
 use cotenant_resp::{Encode, Protocol, Request, parse_int};
 
 use super::feeds::attach;
-use crate::backend::LinkId;
-use crate::client::ClientId;
+use crate::backend::{Commands, LinkId};
+use crate::client::{Client, ClientId, Wait};
 use crate::request::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Stop, encoded};
 use crate::tenant::Tenant;
 use crate::worker::Worker;
@@ -30,6 +31,16 @@ pub struct Tracking {
     pub(super) feed: Option<LinkId>,
     /// Set while the client's own link keeps its writes out of its feed, for NOLOOP.
     pub holds_link: bool,
+    /// How far a PING has got with waiting for the feed.
+    catch_up: CatchUp,
+}
+
+#[derive(Clone, Copy, Default)]
+enum CatchUp {
+    #[default]
+    NotAsked,
+    Asked,
+    Done,
 }
 
 #[derive(Clone, Copy)]
@@ -196,6 +207,27 @@ impl Worker {
         }
     }
 
+    /// Clients use PING to be sure that they have every invalidation so far, so it waits for the feed.
+    pub fn catch_up_with_feed(&mut self, id: ClientId) -> Result<(), Stop> {
+        if self.clients[id].session.tracking.is_some() {
+            self.require_idle(id)?;
+        }
+        let Some(tracking) = self.clients[id].session.tracking.as_mut() else { return Ok(()) };
+        match (std::mem::take(&mut tracking.catch_up), tracking.feed) {
+            (CatchUp::Done, _) | (_, None) => return Ok(()),
+            (CatchUp::Asked, _) => tracking.catch_up = CatchUp::Asked,
+            (CatchUp::NotAsked, Some(feed)) => {
+                tracking.catch_up = CatchUp::Asked;
+                self.send_then(feed, Commands::one(&["PING"]), move |worker, _| {
+                    let Some(client) = worker.clients.get_mut(id) else { return };
+                    client.session.tracking.iter_mut().for_each(|its| its.catch_up = CatchUp::Done);
+                    worker.wake(id);
+                });
+            }
+        }
+        Err(Stop::Wait(Wait::Replies))
+    }
+
     /// CLIENT CACHING lasts for one command, or one transaction.
     pub fn end_caching(&mut self, id: ClientId) {
         let session = &mut self.clients[id].session;
@@ -240,7 +272,22 @@ impl Worker {
             Some(keys) => frame.raw(keys),
             None => frame.null(session.protocol),
         }
-        self.push_to(id, &frame);
+        // If the change came from its own blocked command, that reply is about to arrive.
+        let client = &self.clients[id];
+        let login = move |client: &Client| {
+            (
+                client.session.tenant.as_ref().map(|tenant| tenant.id.clone()),
+                client.session.protocol,
+            )
+        };
+        let Some(before) = client.blocked.as_ref().map(|_| login(client)) else {
+            return self.push_to(id, &frame);
+        };
+        self.after(Duration::from_millis(2), move |worker| {
+            if worker.clients.get(id).is_some_and(|client| login(client) == before) {
+                worker.push_to(id, &frame);
+            }
+        });
     }
 
     fn break_redirect(&mut self, id: ClientId, number: u64) {

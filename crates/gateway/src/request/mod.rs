@@ -244,6 +244,9 @@ impl Worker {
     }
 
     fn start(&mut self, id: ClientId, command: Command, request: Request) -> Result<(), Stop> {
+        if command.name == "ping" {
+            self.catch_up_with_feed(id)?;
+        }
         let answer = match command.action {
             Action::Block(names) if command.keys.may_block(request) => {
                 return self.block(id, command, names, request);

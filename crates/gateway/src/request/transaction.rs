@@ -238,6 +238,10 @@ impl Worker {
             if command.action == Action::Local(Local::Select) {
                 scope.database = database_number(request.arg(1)).unwrap_or(scope.database);
             }
+            if matches!(command.action, Action::FlushDb | Action::FlushAll) {
+                let tenant = scope.tenant.shared.clone();
+                self.shared.tell_workers(move |worker| worker.flush_trackers(&tenant));
+            }
             let translation = match command.action {
                 action if is_local(action) => {
                     steps.push(Step::Local(command, buffer));

@@ -169,3 +169,30 @@ fn settings_and_mistakes_get_the_replies_of_the_server() {
         assert_eq!(ours.run(&command), theirs.run(&command), "{command}");
     }
 }
+
+#[test]
+fn ping_comes_after_the_invalidations_of_earlier_writes() {
+    let rig = Rig::start();
+    let (mut client, mut writer) = (rig.login_resp3("a"), rig.login("a"));
+    client.ok("CLIENT TRACKING on BCAST");
+    for _ in 0..200 {
+        writer.ok("SET k v");
+        client.send("PING");
+        assert_eq!(invalidated(&mut client), only("k"));
+        assert_eq!(client.read().text(), "PONG");
+    }
+}
+
+#[test]
+fn a_blocked_client_is_still_told_and_a_flush_in_a_transaction_flushes() {
+    let rig = Rig::start();
+    let (mut client, mut writer) = (rig.login_resp3("a"), rig.login("a"));
+    client.ok("CLIENT TRACKING on");
+    client.run("GET k");
+    client.send("BLPOP list 0");
+    rig.wait_for_blocked(1);
+    writer.ok("SET k v");
+    assert_eq!(invalidated(&mut client), only("k"));
+    writer.pipeline(["MULTI", "FLUSHDB", "EXEC"].map(|command| vec![command]));
+    assert_eq!(invalidated(&mut client), None);
+}
