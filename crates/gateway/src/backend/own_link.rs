@@ -2,8 +2,6 @@
 
 use cotenant_resp::Protocol;
 
-use cotenant_resp::Protocol;
-
 use super::{Commands, Failure, Handler, LinkId, NodeState, Role};
 use crate::client::ClientId;
 use crate::request::{Stop, Watch};
