@@ -34,6 +34,9 @@ fn settings_that_could_misdirect_records_are_refused() {
         ("[tenants]\na.kafka.route_to = 'out.b'\nb = {}", "gives to tenant b"),
         ("[tenants]\na.kafka.route_to = 'absent'", "another job"),
         ("[tenants]\na.kafka.route_to = 'a b'", "cotenant.toml:2:20"),
+        ("[kafka.defaults]\nroute_to = '{tenant}'", "but not by {tenant}"),
+        ("[kafka.defaults]\nroute_to = 'other.{tenant}'", "but not by other.{tenant}"),
+        ("[kafka.defaults]\nroute_to = 'all-of-them'", "find the topic absent"),
         ("[tiers.free.kafka]\npassword = 'x'", "log in as each other"),
         ("[kafka.defaults]\non_failure = 'drop'", "block, dead-letter"),
     ] {

@@ -111,6 +111,14 @@ impl Sink for Route {
         if to.is_bare() && tenants.others.is_some() {
             return refuse("with --to '{tenant}' a record could name any topic: add a prefix, or declare the tenants".into());
         }
+        // The checks here and the limit on topics go by `to`.
+        let own = tenants.others.as_ref().and_then(|others| others.topic.as_ref());
+        if let Some(own) = own.filter(|own| own.fixed().is_none() && *own != to) {
+            return refuse(format!(
+                "undeclared tenants can share a topic or go by --to, but not by {own}: give that \
+                 as --to, or declare the tenants"
+            ));
+        }
         if to.to_string().starts_with(OWN_PREFIX) {
             return refuse(format!(
                 "topics that start with {OWN_PREFIX:?} are kept for cotenant's own use"
