@@ -39,7 +39,11 @@ fn tail_prints_one_tenant_resumes_and_replays() {
     tail.args("--offset 0:9").fails_with("ends at 4");
 
     let other = "tail --from tail --tenant header:tenant --only acme2 --group acme.tail.tail";
-    kafka.cotenant(other).fails_with("reads only acme");
+    let committed = kafka.committed("acme.tail.tail", "tail");
+    for replay in ["", "--offset 0 --until-idle"] {
+        kafka.cotenant(other).args(replay).fails_with("reads only acme");
+    }
+    assert_eq!(kafka.committed("acme.tail.tail", "tail"), committed);
 }
 
 #[test]

@@ -81,7 +81,15 @@ impl Beginning {
                     }
                     _ => Checkpoint { head: commit.offset, ..Checkpoint::default() },
                 },
-                _ => {
+                (_, commit) => {
+                    // A replay overwrites the checkpoint. One that is damaged is in nobody's way.
+                    if let Some(commit) = commit {
+                        match store::load(cluster, partition, commit).await {
+                            Ok(Some(checkpoint)) => check_owner(core, &checkpoint)?,
+                            Ok(None) | Err(Error::Data(_)) => {}
+                            Err(error) => return Err(error),
+                        }
+                    }
                     let head = replay.copied().unwrap_or(defaults[&partition]);
                     fresh.insert(partition, head);
                     Checkpoint { head, ..Checkpoint::default() }
@@ -98,8 +106,8 @@ impl Beginning {
     }
 }
 
-/// Whether the checkpoint divides records among tenants as this pipeline does.
-fn fits<S: Sink>(core: &Core<S>, checkpoint: &Checkpoint) -> Result<bool> {
+/// Refuses a group that reads other tenants than this pipeline does.
+fn check_owner<S: Sink>(core: &Core<S>, checkpoint: &Checkpoint) -> Result<()> {
     let group = &core.reader.group;
     if checkpoint.only != core.sink.only() {
         let reads =
@@ -108,6 +116,13 @@ fn fits<S: Sink>(core: &Core<S>, checkpoint: &Checkpoint) -> Result<bool> {
             "the group {group:?} reads {reads}, so sharing it would skip records: choose another"
         )));
     }
+    Ok(())
+}
+
+/// Whether the checkpoint divides records among tenants as this pipeline does.
+fn fits<S: Sink>(core: &Core<S>, checkpoint: &Checkpoint) -> Result<bool> {
+    check_owner(core, checkpoint)?;
+    let group = &core.reader.group;
     let same = checkpoint.by == core.reader.tenant.to_string();
     if !same && checkpoint.cursors.iter().any(|cursor| cursor.spill.is_some()) {
         return Err(Error::Settings(format!(
