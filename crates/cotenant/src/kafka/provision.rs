@@ -116,6 +116,7 @@ async fn make_plan(flags: &Flags) -> Result<Plan> {
             &kafka.dispatch.group,
             &kafka.batch.group,
         ]),
+        routed_to: setup.flag_or(&None, &kafka.route.to)?,
     };
     let plan = Plan::new(&setup.connect(&flags.cluster).await?, &tenants, options).await?;
     plan.notes.iter().for_each(|note| eprintln!("note: {}", output::inert(note)));

@@ -50,6 +50,23 @@ fn settings_that_could_misdirect_records_are_refused() {
 }
 
 #[test]
+fn no_tenants_prefix_covers_the_topics_that_route_writes_for_others() {
+    let plan = Kafka::shared().cotenant("plan --ledger-topic routed-ledger");
+    let file = |to: &str, tenants: &str| {
+        ConfigFile::new(&format!(
+            "kafka.route.to = '{to}'\nkafka.defaults.prefixed_topics = true\n[tenants]\n{tenants}"
+        ))
+    };
+    for (config, cause) in [
+        (file("sales.{tenant}", "sales = {}"), "sales.{tenant} is not its own"),
+        (file("to-{tenant}.v1", "x = {}\nto-x = {}"), "to-x.v1 is not its own"),
+    ] {
+        plan.clone().config(&config.path).fails_with(cause);
+    }
+    plan.config(&file("{tenant}.sales", "sales = {}\nx = {}").path).run();
+}
+
+#[test]
 fn the_example_file_can_be_planned() {
     let example = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/kafka/cotenant.toml");
     let changes = Kafka::shared()

@@ -73,6 +73,8 @@ pub struct Options {
     /// Topics and groups that no tenant may be given by way of its id.
     pub shared_topics: Vec<String>,
     pub shared_groups: Vec<String>,
+    /// Where `route` writes. No tenant's prefix may cover another's topic there.
+    pub routed_to: Option<Template>,
 }
 
 impl Default for Options {
@@ -86,6 +88,7 @@ impl Default for Options {
             password_dir: None,
             shared_topics: Vec::new(),
             shared_groups: Vec::new(),
+            routed_to: None,
         }
     }
 }

@@ -173,9 +173,14 @@ fn check_names(tenants: &[TenantSpec], options: &Options) -> Result<()> {
     let prefixed: HashMap<&str, &TenantId> =
         prefixed.map(|tenant| (tenant.id.as_str(), &tenant.id)).collect();
     let own = (format!("{OWN_PREFIX}*"), None);
-    for (name, owner) in topics.values().chain([&own]) {
+    let routed = options.routed_to.iter().flat_map(|to| {
+        let filled = tenants.iter().map(|tenant| (to.fill(&tenant.id), Some(&tenant.id)));
+        // The template itself stands for the tenants that are not declared.
+        filled.chain([(to.to_string(), None)])
+    });
+    for (name, owner) in topics.into_values().chain([own]).chain(routed) {
         let covering = name.split_once('.').and_then(|(first, _)| prefixed.get(first));
-        if let Some(id) = covering.filter(|id| Some(**id) != *owner) {
+        if let Some(id) = covering.filter(|id| Some(**id) != owner) {
             return refuse(
                 id,
                 format!("every topic that starts with \"{id}.\", and {name} is not its own"),
