@@ -180,6 +180,21 @@ impl SharedFlags {
     pub fn reader(&self, setup: &Setup, own_group: &Option<String>) -> Result<Reader> {
         let mut reader = self.run.reader(setup, &self.run.source.group(setup, own_group)?)?;
         let (file, side) = (&setup.kafka, &mut reader.side_topics);
+        // A group trims its spill topic, and overwrites the checkpoints in its state topic.
+        let groups = [&file.group, &file.route.group, &file.dispatch.group, &file.batch.group];
+        let other = groups.into_iter().flatten().find(|group| **group != reader.group);
+        for (kind, flag, setting) in [
+            ("spill", &self.spill_topic, &file.spill_topic),
+            ("state", &self.state_topic, &file.state_topic),
+        ] {
+            if let (Some(other), None, Some(topic)) = (other, flag, setting) {
+                bail!(
+                    "the groups {:?} and {other:?} would lose records by sharing {topic}: leave \
+                     {kind}_topic out of the file, and use --{kind}-topic or the default",
+                    reader.group
+                );
+            }
+        }
         for (name, flag, setting) in [
             (&mut side.quarantine, &self.quarantine_topic, &file.quarantine_topic),
             (&mut side.spill, &self.spill_topic, &file.spill_topic),

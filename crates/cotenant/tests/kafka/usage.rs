@@ -38,6 +38,9 @@ fn settings_that_could_misdirect_records_are_refused() {
         ("[kafka.defaults]\nroute_to = 'other.{tenant}'", "but not by other.{tenant}"),
         ("[kafka.defaults]\nroute_to = 'all-of-them'", "find the topic absent"),
         ("[tiers.free.kafka]\npassword = 'x'", "log in as each other"),
+        ("[kafka]\nspill_topic = 's'\ndispatch.group = 'hooks'", "by sharing s"),
+        ("[kafka]\nstate_topic = 's'\nbatch.group = 'batcher'", "by sharing s"),
+        ("[kafka]\nspill_topic = 's'\nroute.group = 'absent'", "find the topic absent"),
         ("[kafka.defaults]\non_failure = 'drop'", "block, dead-letter"),
     ] {
         let config = ConfigFile::new(text);
