@@ -171,6 +171,19 @@ fn apply_follows_the_file_touches_only_its_own_and_deletes_only_when_told() {
 }
 
 #[test]
+fn no_tenant_is_given_the_user_that_cotenant_logs_in_as() {
+    let config = ConfigFile::new("[tenants.admin.kafka]\npassword = 'mine now'");
+    let login = format!(
+        "--brokers {} -X security.protocol=SASL_PLAINTEXT -X sasl.mechanism=SCRAM-SHA-512 \
+         -X sasl.username=admin -X sasl.password={}",
+        Broker::shared().sasl_address(),
+        Broker::ADMIN_PASSWORD
+    );
+    let plan = Cotenant::new("plan --adopt --ledger-topic own-ledger").args(&login);
+    plan.config(&config.path).fails_with("logged in as");
+}
+
+#[test]
 fn tenants_added_by_api_get_their_tier_and_lose_access_when_removed() {
     let admin = Kafka::shared();
     let listed = Arc::new(Mutex::new(

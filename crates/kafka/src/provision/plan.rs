@@ -63,6 +63,14 @@ pub(super) struct Found {
 impl Plan {
     /// Changes nothing.
     pub async fn new(cluster: &Cluster, tenants: &[TenantSpec], options: Options) -> Result<Self> {
+        // A SCRAM user has the rights of its name, whichever mechanism that name logs in by.
+        let own_user = cluster.settings().login.as_ref().map(|login| login.username.as_str());
+        if let Some(tenant) = tenants.iter().find(|tenant| Some(tenant.id.as_str()) == own_user) {
+            return Err(Error::Settings(format!(
+                "tenant {} would be given the user that cotenant is logged in as: rename the tenant",
+                tenant.id
+            )));
+        }
         let wanted = wanted::resources(tenants, &options)?;
         let mut ours = ledger::read(cluster, &options.ledger).await?;
         ours.retain(|resource, _| options.acls || !matches!(resource, Resource::Acl(_)));
