@@ -8,6 +8,8 @@ use std::process::ExitCode;
 use anyhow::{Context, bail};
 use clap::ValueEnum;
 use cotenant_insight::Report;
+use cotenant_snapshot::Reader;
+use cotenant_snapshot::files::decompressed;
 use serde_json::{Map, Value};
 
 use super::flags::ScanFlags;
@@ -112,6 +114,11 @@ fn check_destination(path: &Path, sources: &[PathBuf]) -> anyhow::Result<()> {
     let real = path.canonicalize().ok();
     if real.is_some() && sources.iter().any(|source| source.canonicalize().ok() == real) {
         bail!("{} is a source of this scan, so it cannot take its output", path.display());
+    }
+    // As after `scan --save *.rdb`, where the first snapshot is taken for the destination.
+    let is_snapshot = |file| decompressed(file).is_ok_and(|plain| Reader::new(plain).is_ok());
+    if path.is_file() && File::open(path).is_ok_and(is_snapshot) {
+        bail!("{} is a snapshot, which the report would overwrite", path.display());
     }
     if path.parent().is_some_and(|folder| folder != Path::new("") && !folder.is_dir()) {
         bail!("cannot write {}: its directory does not exist", path.display());

@@ -47,6 +47,16 @@ fn diff_flags_what_is_new_or_grew_by_over_a_fifth() {
 }
 
 #[test]
+fn a_saved_report_replaces_a_report_but_never_a_snapshot() {
+    let (server, old, new) = grown();
+    let other = server.dir().join("other.rdb").to_str().unwrap().to_owned();
+    fs::copy(&new, &other).unwrap();
+    assert!(error(&["scan", "--save", &other, &new]).contains("is a snapshot"));
+    assert_eq!(fs::read(&other).unwrap(), fs::read(&new).unwrap());
+    stdout(&["scan", "--save", &old, &new]);
+}
+
+#[test]
 fn the_gate_fails_on_exactly_the_limits_that_are_exceeded() {
     let (server, old, new) = grown();
     let file = server.dir().join("budgets.toml").to_str().unwrap().to_owned();

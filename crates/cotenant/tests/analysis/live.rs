@@ -104,6 +104,13 @@ fn a_replica_is_read_in_place_of_its_primary_also_through_a_sentinel() {
 }
 
 #[test]
+fn a_replica_that_is_cut_off_does_not_pass_for_the_whole() {
+    let replica = Server::start(Flavor::Redis8);
+    replica.client().ok(&format!("REPLICAOF 127.0.0.1 {}", free_port()));
+    assert!(json(&["scan", &replica.url()])["notes"].to_string().contains("cut off"));
+}
+
+#[test]
 fn a_cluster_is_read_whole_from_one_node_or_not_at_all() {
     for flavor in [Flavor::Redis62, Flavor::Valkey9] {
         let mut cluster = Cluster::start(flavor, 3, &[]);

@@ -171,6 +171,10 @@ impl<'a> Walk<'a> {
             let (seen, total) = (count(self.seen), count(total));
             self.scanner.note(format!("{name}: time ran out after {seen} of {total} keys"));
         }
+        if info.text("master_link_status") == "down" {
+            let why = "is a replica that is cut off from its primary, so it may lack keys";
+            self.scanner.note(format!("{address} {why}"));
+        }
         if self.measurer.redirected > 0 {
             let keys = plural(self.measurer.redirected, "key");
             self.scanner
