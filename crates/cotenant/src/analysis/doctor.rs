@@ -21,15 +21,18 @@ use crate::output::{self, Format, FormatFlag, inert};
 pub struct Args {
     /// A server, a cluster node or a Sentinel, as redis://user:password@host:port
     url: String,
+    // Taken only to be refused: clap's own message would quote a second URL with its password.
+    #[arg(hide = true)]
+    more_urls: Vec<String>,
     /// How long to watch the load
     #[arg(long, value_name = "TIME", default_value_t = TimeSpan(Options::default().watch))]
     watch: TimeSpan,
     /// The longest that reading the keys may take; 0s leaves them unread
     #[arg(long, value_name = "TIME", default_value = "1m")]
     scan_for: TimeSpan,
-    /// Never start a HOTKEYS session to find hot keys
+    /// Find hot keys by running a HOTKEYS session (Redis 8.6) while watching, and then reset it
     #[arg(long)]
-    no_hotkeys: bool,
+    track_hot_keys: bool,
     /// Reports saved earlier by `scan --save`, for a forecast
     #[arg(long, value_name = "FILE", num_args = 1..)]
     history: Vec<PathBuf>,
@@ -52,6 +55,7 @@ enum Threshold {
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    ensure!(args.more_urls.is_empty(), "give one URL: the other nodes are found from it");
     let target = args.url.parse()?;
     ensure!(args.watch.0 >= Duration::from_millis(100), "--watch must be at least 100ms");
     let time_limit = Some(args.scan_for.0);
@@ -59,7 +63,7 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
         scan: args.scan.options(),
         walk: (!args.scan_for.0.is_zero()).then(|| WalkOptions { time_limit, ..args.scan.walk() }),
         watch: args.watch.0,
-        track_hot_keys: !args.no_hotkeys,
+        track_hot_keys: args.track_hot_keys,
         max_instance_bytes: args.max_instance.0,
         history: args
             .history

@@ -2,7 +2,7 @@ use std::fs;
 
 use cotenant_testkit::{Flavor, Server};
 
-use crate::run::{assert_finds, json, run, stdout};
+use crate::run::{assert_finds, error, json, run, stdout};
 use crate::{FAULTS, server_with_faults};
 
 #[test]
@@ -34,4 +34,10 @@ fn the_doctor_reads_the_keys_and_saved_reports_and_says_when_time_ran_out() {
     assert_finds(&diagnosis, &FAULTS);
     assert_finds(&diagnosis, &[("forecast", "In six months")]);
     assert!(stdout(&[&args[..], &["--scan-for", "1ns"]].concat()).contains("time ran out after"));
+}
+
+#[test]
+fn a_second_url_is_refused_without_quoting_its_password() {
+    let message = error(&["doctor", "unix:///a.sock", "unix:///b.sock?pass=sesame"]);
+    assert!(message.contains("give one URL") && !message.contains("sesame"), "{message}");
 }

@@ -265,7 +265,15 @@ impl Visit {
             && is_busy
             && !self.node.info.is_replica()
         {
-            let reason = "it needs a running or a free HOTKEYS session (Redis 8.6), or a scan under an LFU policy";
+            let reason = match &session {
+                Ok(session) if !session.is_nil() => {
+                    "a stopped HOTKEYS session holds results: clear it by HOTKEYS RESET, and pass --track-hot-keys"
+                }
+                Ok(_) if !options.track_hot_keys => {
+                    "pass --track-hot-keys to run a HOTKEYS session while watching"
+                }
+                _ => "it needs a HOTKEYS session (Redis 8.6), or a scan under an LFU policy",
+            };
             self.skip(&[HotKey], reason.into());
         }
         Ok(())

@@ -26,6 +26,7 @@ pub struct Options {
     /// How long to watch the load.
     pub watch: Duration,
     /// Whether a busy server that has HOTKEYS may be asked to track its keys while watched.
+    /// A server has one session for all operators, so starting it is not read-only.
     pub track_hot_keys: bool,
     pub max_instance_bytes: u64,
     /// Earlier reports on the same servers, for the forecast.
@@ -41,7 +42,7 @@ impl Default for Options {
                 ..Default::default()
             }),
             watch: Duration::from_secs(2),
-            track_hot_keys: true,
+            track_hot_keys: false,
             max_instance_bytes: 8 << 30,
             history: Vec::new(),
         }

@@ -31,6 +31,23 @@ fn an_instance_is_too_large_above_8_gib() {
 }
 
 #[test]
+fn the_limit_is_not_raised_beyond_the_machine() {
+    let (_server, patient) = start(&[]);
+    for (check, machine_gib) in [(Headroom, 8), (Evictions, 8), (Headroom, 64), (Evictions, 64)] {
+        let full = [
+            ("used_memory", 6u64 << 30),
+            ("maxmemory", 6 << 30),
+            ("evicted_keys", 1),
+            ("total_system_memory", machine_gib << 30),
+        ];
+        let finding = patient.supposing(check, |node| {
+            node.info.0.extend(full.map(|(name, value)| (name.into(), value.to_string())))
+        });
+        assert_eq!(finding.unwrap().commands.is_empty(), machine_gib == 8, "{check}");
+    }
+}
+
+#[test]
 fn saved_reports_give_the_day_it_fills_and_the_fix_moves_that_past_six_months() {
     let (server, mut patient) = start(&["--maxmemory", "100mb"]);
     repeat(&server, 1280, |i| format!("SETRANGE k{i} 8000 x"));

@@ -1,4 +1,5 @@
 use std::ops::Range;
+use std::time::Duration;
 
 use cotenant_insight::Check::*;
 use cotenant_insight::Severity::*;
@@ -39,6 +40,15 @@ fn skew_from_the_slot_count_goes_with_the_planned_moves() {
 }
 
 #[test]
+fn no_slot_is_moved_on_the_word_of_a_scan_that_was_cut_short() {
+    let ((cluster, mut patient), names) = (start(Flavor::Redis8, &[]), names_in(0..40, 1000));
+    repeat(&cluster.nodes[0], 1000, |i| format!("SETRANGE {} 16000 x", names[i as usize]));
+    patient.options.walk.as_mut().unwrap().time_limit = Some(Duration::ZERO);
+    let finding = patient.shows(MemorySkew, Severe, "One node");
+    assert!(finding.commands.is_empty() && finding.fix.contains("--scan-for"), "{finding:#?}");
+}
+
+#[test]
 fn skew_from_hash_tags_goes_when_their_slots_are_dealt_out() {
     for flavor in Flavor::ALL {
         let ((cluster, patient), tags) = (start(flavor, &[]), names_in(100..5000, 3));
@@ -70,6 +80,7 @@ fn a_big_key_is_not_moved_and_the_skew_goes_when_it_is_split() {
 fn load_from_a_hot_key_goes_when_it_is_copied_to_other_slots() {
     let (cluster, mut patient) = start(Flavor::Redis8, &[]);
     patient.options.watch *= 5;
+    patient.options.track_hot_keys = true;
     let reads = |node: usize, slots| {
         Traffic::start(&cluster.nodes[node], [format!("GET {}", names_in(slots, 1)[0])])
     };

@@ -1,6 +1,6 @@
 use cotenant_insight::doctor::diagnose;
 use cotenant_insight::{Check, Severity};
-use cotenant_testkit::{Cluster, Flavor, Sentinels, Server};
+use cotenant_testkit::{Cluster, Flavor, Sentinels, Server, eventually};
 
 use crate::clinic::{Patient, Traffic, repeat, start};
 
@@ -44,8 +44,20 @@ fn a_healthy_cluster_and_a_healthy_sentinel_group_get_no_warning() {
 }
 
 #[test]
-fn the_doctor_changes_nothing() {
+fn no_hotkeys_session_is_started_unless_asked_for() {
     let (server, patient) = start(&[]);
+    let _traffic = Traffic::start(&server, ["GET k".into()]);
+    eventually("the server is busy, and the doctor names the flag", || {
+        server.client().info("instantaneous_ops_per_sec").is_some_and(|rate| rate.len() > 2)
+            && patient.facts().unchecked.iter().any(|gap| gap.reason.contains("--track-hot-keys"))
+    });
+    assert_eq!(server.client().info("cmdstat_hotkeys|start"), None);
+}
+
+#[test]
+fn the_doctor_changes_nothing() {
+    let (server, mut patient) = start(&[]);
+    patient.options.track_hot_keys = true;
     repeat(&server, 100, |i| format!("SET k{i} v"));
     let traffic = Traffic::start(&server, ["GET k1".into()]);
     let state =

@@ -10,7 +10,8 @@ fn a_hot_key_is_found_by_hotkeys_or_by_lfu_and_goes_when_copied() {
         [(Flavor::Redis8, "noeviction", "HOTKEYS"), (Flavor::Valkey9, "allkeys-lfu", "LFU")]
     {
         let server = Server::start_with(flavor, &["--maxmemory-policy", policy]);
-        let patient = Patient::new(&server);
+        let mut patient = Patient::new(&server);
+        patient.options.track_hot_keys = true;
         repeat(&server, 50, |i| format!("SET tenant:acme:price:{i} 9"));
         let traffic = Traffic::start(&server, ["GET tenant:acme:price:0".into()]);
         let finding = patient.shows(HotKey, Warning, "tenant:acme:price:0 of tenant acme");
@@ -25,7 +26,8 @@ fn a_hot_key_is_found_by_hotkeys_or_by_lfu_and_goes_when_copied() {
 
 #[test]
 fn another_operators_hotkeys_session_is_read_and_left_running() {
-    let (server, patient) = start(&[]);
+    let (server, mut patient) = start(&[]);
+    patient.options.track_hot_keys = true;
     server.client().ok("HOTKEYS START METRICS 1 NET");
     let _traffic = Traffic::start(&server, ["SET k v".into()]);
     patient.shows(HotKey, Warning, "The key k is hot");

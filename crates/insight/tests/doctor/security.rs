@@ -1,3 +1,5 @@
+use std::net::TcpStream;
+
 use cotenant_insight::Check::*;
 use cotenant_insight::Severity::*;
 use cotenant_insight::doctor::NodeFacts;
@@ -22,6 +24,9 @@ fn an_open_default_user_gets_a_password_and_loses_dangerous_commands() {
         client.ok("AUTH sesame");
         client.ok("SET k v");
         assert!(client.run("FLUSHALL").error().starts_with("NOPERM"));
+        assert!(client.run("CONFIG SET timeout 1").error().starts_with("NOPERM"));
+        // Sentinels need it to fail over.
+        assert!(client.run("CONFIG REWRITE").error().contains("without a config file"));
     }
 }
 
@@ -37,10 +42,11 @@ fn renamed_commands_are_not_dangerous() {
 fn an_open_bind_is_narrowed() {
     let password =
         tempfile::tempdir().unwrap().path().file_name().unwrap().to_str().unwrap().to_owned();
-    let (_server, mut patient) = start(&["--bind", "0.0.0.0", "--requirepass", &password]);
+    let (server, mut patient) = start(&["--bind", "0.0.0.0", "--requirepass", &password]);
     patient.log_in("", &password);
     patient.shows(DangerousCommands, Warning, "flushall");
-    patient.is_cured_of(OpenBind, Notice, "0.0.0.0");
+    patient.with_env("PRIVATE_ADDRESSES", "127.0.0.2").is_cured_of(OpenBind, Notice, "0.0.0.0");
+    assert!(TcpStream::connect(("127.0.0.2", server.port())).is_ok());
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! How full the servers are, who fills them, and when they will be full.
 
-use super::{Case, NodeCheck, setting_size};
+use super::{Case, NodeCheck, raise_limit};
 use crate::doctor::{Facts, NodeFacts, Options};
 use crate::forecast::{DAY_MS, Forecast};
 use crate::text::{date, human_bytes, percent, plural, share, size};
@@ -41,11 +41,10 @@ fn headroom(Case { node, .. }: Case) -> Option<Finding> {
         _ => Severity::severe_if(free < 0.1),
     };
     (free < LEAST_HEADROOM).then(|| {
-        let raise = node.maxmemory().map(|_| node.set(&[("maxmemory", &setting_size(2.0 * used as f64))]));
         Finding::new(Check::Headroom, severity, format!("Only {} of the memory is free", percent(free)))
             .because(format!("{} used of {}, under {policy}", size(used), size(limit)))
             .fix("Keep 40% free for peaks and failovers: remove data, add shards, or give it more memory.")
-            .run_all(raise.into_iter().flatten())
+            .run_all(raise_limit(node, 2.0 * used as f64))
     })
 }
 
@@ -140,12 +139,12 @@ pub fn forecast(facts: &Facts, options: &Options) -> Option<Finding> {
         ),
     };
     let need = (forecast.bytes_in_six_months + overhead as f64) / (1.0 - LEAST_HEADROOM);
-    let each = setting_size(need / facts.primaries().count().max(1) as f64);
+    let each = need / facts.primaries().count().max(1) as f64;
     let raise = facts
         .nodes
         .iter()
         .filter(|_| severity > Severity::Notice)
-        .flat_map(|node| node.set(&[("maxmemory", &each)]));
+        .flat_map(|node| raise_limit(node, each));
     let (growth, reports) =
         (human_bytes(forecast.bytes_per_day), plural(points.len() as u64, "report"));
     let finding = Finding::new(Check::Forecast, severity, summary)

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Case, NodeCheck, setting_size};
+use super::{Case, NodeCheck, raise_limit};
 use crate::doctor::facts::SlowCommand;
 use crate::live::Fields;
 use crate::text::{self, count, percent, plural, share, size};
@@ -197,7 +197,7 @@ fn evictions(Case { node, .. }: Case) -> Option<Finding> {
         .because(format!("{} a second now, {} since the start", count(rate as u64), count(total)))
         .because(format!("{} used of {}", size(node.used_memory()), size(limit)))
         .fix("Raise the limit if the machine has the memory. If not, shorten TTLs or add shards.")
-        .run_all(node.set(&[("maxmemory", &setting_size(2.0 * limit as f64))]))
+        .run_all(raise_limit(node, 2.0 * limit as f64))
     })
 }
 

@@ -49,6 +49,15 @@ pub fn all(facts: &Facts, options: &Options) -> Vec<Finding> {
     findings
 }
 
+/// Commands that raise `maxmemory` to `bytes`. None if that would lower it, which evicts keys or
+/// refuses writes, or take over 80% of the machine, where the kernel may kill the server.
+fn raise_limit(node: &NodeFacts, bytes: f64) -> Vec<String> {
+    let machine = node.info.count("total_system_memory").filter(|&bytes| bytes > 0);
+    let is_safe = node.maxmemory().is_some_and(|limit| bytes > limit as f64)
+        && machine.is_none_or(|machine| bytes <= 0.8 * machine as f64);
+    if is_safe { node.set(&[("maxmemory", &setting_size(bytes))]) } else { Vec::new() }
+}
+
 /// A size for a setting: `bytes`, rounded up to whole mebibytes.
 fn setting_size(bytes: f64) -> String {
     cotenant_tenancy::ByteSize::mb((bytes / f64::from(1 << 20)).ceil().min(1e9) as u64).to_string()

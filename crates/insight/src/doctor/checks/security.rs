@@ -7,7 +7,6 @@ use cotenant_snapshot::{Family, ServerVersion};
 use super::{Case, NodeCheck};
 use crate::doctor::NodeFacts;
 use crate::doctor::acl::{self, User};
-use crate::live::{Target, split_address};
 use crate::text::{plural, shell_word};
 use crate::{Check, Finding, Severity};
 
@@ -30,19 +29,22 @@ fn denials(node: &NodeFacts, commands: &[&str]) -> String {
 fn open_bind(Case { node, .. }: Case) -> Option<Finding> {
     let binds = node.binds()?;
     let is_open = binds.iter().any(|bind| matches!(*bind, "*" | "0.0.0.0" | "::" | "::*"));
-    let reached = split_address(&node.address).map(|(host, _)| host);
-    let own = reached
-        .filter(|host| host.parse::<std::net::IpAddr>().is_ok() && !Target::is_loopback(host));
-    let private = own.map_or("127.0.0.1".into(), |own| format!("127.0.0.1 {own}"));
+    // Which addresses the clients use cannot be told from here, and a guess would lock them out.
+    let narrow = node.command("CONFIG SET bind \"127.0.0.1 ${PRIVATE_ADDRESSES:?}\"");
     is_open.then(|| {
         let severity = Severity::warning_if(node.is_networked() && node.has_open_default_user());
         Finding::new(Check::OpenBind, severity, "The server listens on every interface")
-            .because(format!("bind is {}, and protected-mode is {}", binds.join(" "), node.config.text("protected-mode")))
+            .because(format!(
+                "bind is {}, and protected-mode is {}",
+                binds.join(" "),
+                node.config.text("protected-mode")
+            ))
             .fix(
-                "In a container, restrict the published port. Elsewhere, list only the addresses that \
-                 clients and replicas use; this keeps the one that the doctor used:",
+                "In a container, restrict the published port. Elsewhere, set PRIVATE_ADDRESSES to \
+                 the server's addresses that clients and replicas connect to, with spaces between:",
             )
-            .run_all(node.set(&[("bind", &private)]))
+            .run(narrow)
+            .run_all(node.rewrite())
     })
 }
 
@@ -74,13 +76,18 @@ fn dangerous_commands(Case { node, .. }: Case) -> Option<Finding> {
     let allowed = acl.allowed(user, &acl::DANGEROUS);
     let has_admin = acl.users.iter().any(|other| other.name == "admin");
     let admin = node.command("ACL SETUSER admin on \">${ADMIN_PASSWORD:?}\" '~*' '&*' +@all");
+    let mut rules = denials(node, &allowed);
+    // A Sentinel's failover runs CONFIG REWRITE in one transaction with the promotion.
+    if rules.split(' ').any(|rule| rule == "-config") {
+        rules += " '+config|get' '+config|rewrite'";
+    }
     (!allowed.is_empty()).then(|| {
         let summary = "The default user can erase, stop or reconfigure the server";
         Finding::new(Check::DangerousCommands, Severity::warning_if(node.is_networked()), summary)
             .because(format!("it may run {}", allowed.join(", ")))
             .fix("Keep these for an administrator's user. Apply the other fixes first, or as that user.")
             .run_all((!has_admin).then_some(admin))
-            .run(set_user(node, user, &denials(node, &allowed)))
+            .run(set_user(node, user, &rules))
             .run_all(node.save_users())
     })
 }

@@ -95,9 +95,10 @@ impl Skew<'_> {
                     self.amount(mean)
                 ))
                 .because(format!("cause: {cause}"));
-        let Some(report) = &self.facts.report else {
-            return finding
-                .fix(format!("{remedy} A plan of slot moves needs a scan of the keys.").trim());
+        // A key that the scan did not reach may be too big to move.
+        let Some(report) = self.facts.report.as_ref().filter(|_| self.facts.is_report_whole) else {
+            let advice = "A plan of slot moves needs a scan of all the keys: raise --scan-for.";
+            return finding.fix(format!("{remedy} {advice}").trim());
         };
         let mut after = self.weights.clone();
         let mut moves =
@@ -218,9 +219,7 @@ impl Skew<'_> {
                     node_bytes * share(slot.bytes, bytes),
                     if is_busy { node_load * load } else { 0.0 },
                 ],
-                // After a scan that was cut short, a slot that looks empty may hold anything.
-                is_movable: is_movable(slot.largest_key_bytes, slot.most_elements)
-                    && (self.facts.is_report_whole || slot.keys > 0),
+                is_movable: is_movable(slot.largest_key_bytes, slot.most_elements),
             }
         };
         slots.map(candidate).collect()
