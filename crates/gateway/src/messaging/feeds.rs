@@ -167,8 +167,11 @@ impl Worker {
             for reader in feed.readers.remove(key).unwrap_or_default() {
                 feed.bytes -= BYTES_PER_READ + key.len();
                 self.messaging.tracked_bytes -= BYTES_PER_READ + key.len();
-                notices
-                    .extend(feed.clients.contains(&reader).then_some((reader, index..index + 1)));
+                // It may since have stopped tracking, or changed to BCAST.
+                let tracking =
+                    self.clients.get(reader).and_then(|client| client.session.tracking.as_ref());
+                let still_reads = tracking.is_some_and(|its| its.feed == Some(link) && !its.bcast);
+                notices.extend(still_reads.then_some((reader, index..index + 1)));
             }
         }
         for id in &feed.clients {

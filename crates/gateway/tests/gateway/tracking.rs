@@ -174,6 +174,12 @@ fn settings_and_mistakes_get_the_replies_of_the_server() {
 fn ping_comes_after_the_invalidations_of_earlier_writes() {
     let rig = Rig::start();
     let (mut client, mut writer) = (rig.login_resp3("a"), rig.login("a"));
+    // These keep the feed open, which then still remembers the client's read.
+    let mut others = [rig.login("a"), rig.login("a")];
+    others.iter_mut().for_each(|other| other.ok("CLIENT TRACKING on"));
+    for command in ["CLIENT TRACKING on", "GET k", "CLIENT TRACKING off"] {
+        client.run(command);
+    }
     client.ok("CLIENT TRACKING on BCAST");
     for _ in 0..200 {
         writer.ok("SET k v");
