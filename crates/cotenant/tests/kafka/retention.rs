@@ -73,24 +73,29 @@ fn compaction_and_a_size_limit_take_no_parked_record() {
 }
 
 #[test]
-fn spilled_records_outlive_the_loss_of_the_checkpoint() {
-    let kafka = Kafka::shared();
-    let mut load = Load::new(&kafka, "salvage", 1, "retention.bytes=1");
-    kafka.create("salvage.fine", 1, "");
-    load.send(&kafka, &["fine", "stuck"], 1000);
-    let mut running = route(&kafka, "salvage").start();
-    running.until("the backlog is copied", || is_all_spilled(&kafka, "salvage", &load));
-    running.stop();
-    kafka.wait(kafka.cluster.delete_records("salvage", 0, 900)).unwrap();
-    let bare =
-        Commit { metadata: String::new(), ..kafka.committed("salvage", "salvage")[&0].clone() };
-    kafka
-        .wait(Group::new(&kafka.cluster, "salvage", "salvage").reset(&BTreeMap::from([(0, bare)])))
-        .unwrap();
+fn spilled_records_outlive_the_loss_of_the_checkpoint_or_of_the_whole_offset() {
+    // A broker answers -1 for an offset that has expired.
+    for (name, offset) in [("salvage", None), ("expired", Some(-1))] {
+        let kafka = Kafka::shared();
+        let mut load = Load::new(&kafka, name, 1, "retention.bytes=1");
+        kafka.create(&format!("{name}.fine"), 1, "");
+        load.send(&kafka, &["fine", "stuck"], 1000);
+        let mut running = route(&kafka, name).start();
+        running.until("the backlog is copied", || is_all_spilled(&kafka, name, &load));
+        running.stop();
+        kafka.wait(kafka.cluster.delete_records(name, 0, 900)).unwrap();
+        let mut bare =
+            Commit { metadata: String::new(), ..kafka.committed(name, name)[&0].clone() };
+        bare.offset = offset.unwrap_or(bare.offset);
+        kafka
+            .wait(Group::new(&kafka.cluster, name, name).reset(&BTreeMap::from([(0, bare)])))
+            .unwrap();
+        assert_eq!(kafka.committed(name, name).is_empty(), offset.is_some());
 
-    kafka.create("salvage.stuck", 1, "");
-    route(&kafka, "salvage").args("--until-idle").fails_with("retention deleted offsets 1 to 899");
-    assert!(Received::routed(&kafka, "salvage", &load).has_all(&load, ""));
+        kafka.create(&format!("{name}.stuck"), 1, "");
+        route(&kafka, name).args("--until-idle").fails_with("retention deleted offsets 1 to 899");
+        assert!(Received::routed(&kafka, name, &load).has_all(&load, ""));
+    }
 }
 
 #[test]

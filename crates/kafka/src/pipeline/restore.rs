@@ -81,6 +81,12 @@ impl Beginning {
                     }
                     _ => Checkpoint { head: commit.offset, ..Checkpoint::default() },
                 },
+                (None, None)
+                    if let Some(left) =
+                        left_in_spill(core, partition, starts[&partition]).await? =>
+                {
+                    left
+                }
                 (_, commit) => {
                     // A replay overwrites the checkpoint. One that is damaged is in nobody's way.
                     if let Some(commit) = commit {
@@ -131,6 +137,21 @@ fn fits<S: Sink>(core: &Core<S>, checkpoint: &Checkpoint) -> Result<bool> {
         )));
     }
     Ok(same)
+}
+
+/// A broker forgets the offsets of a group that stays away. That group may have spilled records
+/// which the source no longer has.
+async fn left_in_spill<S: Sink>(
+    core: &Core<S>,
+    partition: i32,
+    start: i64,
+) -> Result<Option<Checkpoint>> {
+    if start == 0 || core.sink.only().is_some() {
+        return Ok(None);
+    }
+    let spilled = salvage(core, partition, 0).await?;
+    let lowest = spilled.cursors.iter().map(|cursor| cursor.from).min();
+    Ok(lowest.filter(|lowest| *lowest < start).map(|head| Checkpoint { head, ..spilled }))
 }
 
 /// With the cursors gone and the offset deleted, the spill topic still says whose backlog it has.
