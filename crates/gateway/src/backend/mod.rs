@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 pub use facts::Facts;
 pub use link::{Commands, Failure, Handler, Link, LinkId, Pending, Role, Shaper, call};
 pub use node::{Node, NodeId, NodeState, call_node};
+pub use own_link::on_errand;
 pub use stored::{Stored, store};
 
 /// A pool as all workers see it.

@@ -1,15 +1,32 @@
-//! Links that a client holds for itself, only while it blocks or watches.
+//! Links that are not shared: those of a client that blocks or watches, of a tenant, or of a task.
 
 use cotenant_resp::Protocol;
 
-use super::{Commands, Failure, Handler, LinkId, NodeState, Role};
+use super::{Commands, Failure, Handler, LinkId, NodeId, NodeState, Role};
 use crate::client::ClientId;
 use crate::request::{Stop, Watch};
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
+use crate::worker::task::with;
 
 /// Spare links that a worker keeps per server.
 const MAX_SPARE: usize = 256;
+
+/// Runs `work` on a new link that nothing else uses, and closes that.
+pub async fn on_errand<T>(
+    node: NodeId,
+    protocol: Protocol,
+    work: impl AsyncFnOnce(LinkId) -> Result<T, Stop>,
+) -> Result<T, Stop> {
+    let opened = with(move |worker| match worker.nodes[node].state {
+        NodeState::Down => None,
+        _ => worker.open_link(node, protocol, Role::Errand).ok(),
+    });
+    let link = opened.await.ok_or(Failure::NotSent)?;
+    let result = work(link).await;
+    with(move |worker| worker.retire_link(link)).await;
+    result
+}
 
 impl Worker {
     /// The client's own link, which it gets if it has none. From then on it sends on no other.

@@ -1,5 +1,6 @@
 //! From a client's bytes to the handler of each command.
 
+mod answer;
 mod blocking;
 mod forward;
 mod hold;
@@ -14,14 +15,14 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
-use cotenant_commands::{Action, Command, Flags, Local, Names, Refusal, Table, Unresolved};
+use cotenant_commands::{Action, Command, Flags, Local, Names, Table, Unresolved};
 use cotenant_resp::{Encode, ProtocolError, Request, RequestLimits, RequestParser};
 
-use crate::backend::{Failure, NodeState};
+use crate::backend::NodeState;
 use crate::client::{ClientId, Reason, Replies, STRANGER_BYTES, Wait};
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
-use crate::worker::task::{Boxed, with};
+pub use answer::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Stop, encoded, refuse};
 pub use blocking::{Blocked, unblock};
 
 pub use keyspace::keep_going;
@@ -32,75 +33,6 @@ pub use translate::{Scope, Translation, database_number};
 const MAX_ARGUMENTS: usize = 1 << 20;
 /// Requests that one client may have answered without the server, before others get a turn.
 const LOCAL_BURST: usize = 1024;
-pub const SYNTAX_ERROR: &str = "ERR syntax error";
-pub const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
-
-/// Why a request did not start.
-pub enum Stop {
-    /// It stays in the input, and is tried again.
-    Wait(Wait),
-    /// This error is its reply.
-    Error(Vec<u8>),
-}
-
-impl Stop {
-    pub fn error(text: impl Into<Vec<u8>>) -> Self {
-        Self::Error(text.into())
-    }
-
-    /// For a request that is past waiting, in a task or a transaction.
-    pub fn into_reply(self) -> Vec<u8> {
-        let mut reply = Vec::new();
-        match self {
-            Self::Error(text) => reply.error(text),
-            Self::Wait(_) => reply.error(Failure::NotSent.to_string()),
-        }
-        reply
-    }
-}
-
-impl From<Failure> for Stop {
-    fn from(failure: Failure) -> Self {
-        Self::error(failure.to_string())
-    }
-}
-
-/// The reply to a request that is not simply sent on.
-pub enum Answer {
-    Now(Vec<u8>),
-    /// The client's later requests wait for it.
-    Later(Boxed<Result<Vec<u8>, Stop>>),
-}
-
-impl Answer {
-    pub fn now(write: impl FnOnce(&mut Vec<u8>)) -> Result<Self, Stop> {
-        encoded(write).map(Self::Now)
-    }
-
-    pub fn ok() -> Result<Self, Stop> {
-        Self::now(Encode::ok)
-    }
-
-    pub fn later(
-        task: impl Future<Output = Result<Vec<u8>, Stop>> + 'static,
-    ) -> Result<Self, Stop> {
-        Ok(Self::Later(Box::pin(task)))
-    }
-
-    pub async fn reply(self) -> Vec<u8> {
-        match self {
-            Self::Now(reply) => reply,
-            Self::Later(task) => task.await.unwrap_or_else(Stop::into_reply),
-        }
-    }
-}
-
-/// A task's successful reply.
-pub fn encoded(write: impl FnOnce(&mut Vec<u8>)) -> Result<Vec<u8>, Stop> {
-    let mut reply = Vec::new();
-    write(&mut reply);
-    Ok(reply)
-}
 
 impl Worker {
     /// Starts as many requests as it can, and returns how many bytes they took.
@@ -328,39 +260,4 @@ impl Worker {
             _ => self.require_idle(id),
         }
     }
-
-    pub fn give(&mut self, id: ClientId, answer: Answer) {
-        let client = &mut self.clients[id];
-        if let Answer::Now(reply) = answer {
-            return client.outbox.reply(|out| out.raw(&reply));
-        }
-        let ticket = client.outbox.reserve();
-        client.in_task = true;
-        self.spawn(async move {
-            let reply = answer.reply().await;
-            with(move |worker| {
-                let client = &mut worker.clients[id];
-                client.outbox.write(ticket, |out| out.extend(reply));
-                client.outbox.finish(ticket);
-                (client.in_task, client.held_elsewhere) = (false, 0);
-                worker.wake(id);
-                worker.flush_later(id);
-            })
-            .await;
-        });
-    }
-}
-
-pub fn refuse(tenant: &LocalTenant, command: Command, refusal: Refusal) -> Stop {
-    let (user, name) = (&tenant.id, command.name);
-    Stop::error(match refusal {
-        Refusal::Administration => {
-            format!("NOPERM User {user} has no permissions to run the '{name}' command")
-        }
-        Refusal::Cluster => "ERR This instance has cluster support disabled".into(),
-        Refusal::Unreviewed => format!(
-            "NOPERM User {user} has no permissions to run the '{name}' command: \
-             the gateway cannot confine it to one tenant"
-        ),
-    })
 }

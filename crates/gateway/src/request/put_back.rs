@@ -7,9 +7,8 @@ use cotenant_resp::{Frame, Frames, Protocol, Request, RequestBuf};
 use cotenant_tenancy::Prefix;
 
 use super::Stop;
-use crate::backend::{Commands, Failure, NodeId, Role, call, call_node};
+use crate::backend::{Commands, LinkId, call, call_node, on_errand};
 use crate::tenant::LocalTenant;
-use crate::worker::task::with;
 
 pub async fn put_back(
     tenant: Rc<LocalTenant>,
@@ -24,8 +23,12 @@ pub async fn put_back(
     };
     let result =
         match (Move::of(command, request, prefix, reply), undo_pop(command, request, reply)) {
-            (Some(moved), _) => moved.undo(tenant.node).await,
-            (_, Some(undo)) => call_node(tenant.node, Commands::one(&undo)).await,
+            (Some(moved), _) => {
+                on_errand(tenant.node, Protocol::Resp2, async |link| moved.undo(link).await).await
+            }
+            (_, Some(undo)) => {
+                call_node(tenant.node, Commands::one(&undo)).await.map_err(Stop::from)
+            }
             _ => return Ok(Vec::new()),
         };
     if !result.is_ok_and(|replies| Frames::new(&replies).all(|reply| reply.error().is_none())) {
@@ -84,38 +87,26 @@ impl<'a> Move<'a> {
         Some(Self { source, destination, from_left, to_left, element: reply.string()? })
     }
 
-    async fn undo(self, node: NodeId) -> Result<Vec<u8>, Failure> {
-        let open = move |worker: &mut crate::worker::Worker| {
-            worker.open_link(node, Protocol::Resp2, Role::Errand)
-        };
-        let link = with(open).await.map_err(|_| Failure::NotSent)?;
+    async fn undo(&self, link: LinkId) -> Result<Vec<u8>, Stop> {
         let (destination, direction): (&[u8], &[u8]) =
             (&self.destination, if self.to_left { b"1" } else { b"-1" });
-        let result = async {
-            for _ in 0..16 {
-                let find = Commands::one(&[b"WATCH", destination]).and(&[
-                    b"LPOS",
-                    destination,
-                    self.element,
-                ]);
-                let found = call(link, find).await?;
-                if Frames::new(&found).last().and_then(Frame::int).is_none() {
-                    // Someone else has taken it from there, so it is not lost.
-                    return Ok(found);
-                }
-                let move_back = Commands::one(&["MULTI"])
-                    .and(&[b"LREM", destination, direction, self.element])
-                    .and(&[push_at(self.from_left), &self.source, self.element])
-                    .and(&["EXEC"]);
-                let replies = call(link, move_back).await?;
-                if !replies.ends_with(b"*-1\r\n") {
-                    return Ok(replies);
-                }
+        for _ in 0..16 {
+            let find =
+                Commands::one(&[b"WATCH", destination]).and(&[b"LPOS", destination, self.element]);
+            let found = call(link, find).await?;
+            if Frames::new(&found).last().and_then(Frame::int).is_none() {
+                // Someone else has taken it from there, so it is not lost.
+                return Ok(found);
             }
-            Err(Failure::NotSent)
+            let move_back = Commands::one(&["MULTI"])
+                .and(&[b"LREM", destination, direction, self.element])
+                .and(&[push_at(self.from_left), &self.source, self.element])
+                .and(&["EXEC"]);
+            let replies = call(link, move_back).await?;
+            if !replies.ends_with(b"*-1\r\n") {
+                return Ok(replies);
+            }
         }
-        .await;
-        with(move |worker| worker.retire_link(link)).await;
-        result
+        Err(Stop::error("ERR the destination keeps changing"))
     }
 }

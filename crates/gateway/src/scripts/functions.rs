@@ -13,7 +13,7 @@ use cotenant_snapshot::payload::{FUNCTIONS_RDB_VERSION, Payload, seal_libraries}
 
 use super::manage::{NOT_BUSY, is_plain_flush};
 use super::pace::note_slow;
-use super::user::on_errand;
+use crate::backend::on_errand;
 use crate::backend::{Commands, Failure, LinkId, call};
 use crate::client::ClientId;
 use crate::request::{Answer, Scope, Stop, encoded};

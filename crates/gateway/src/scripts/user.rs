@@ -12,7 +12,7 @@ use cotenant_scripts::acl_rules;
 use cotenant_tenancy::config::ScriptUser;
 use sha2::{Digest, Sha256};
 
-use crate::backend::{Commands, Facts, Failure, LinkId, NodeId, NodeState, Pool, Role, call};
+use crate::backend::{Commands, Facts, Failure, LinkId, Pool, call, on_errand};
 use crate::client::Wait;
 use crate::request::Stop;
 use crate::tenant::LocalTenant;
@@ -89,22 +89,6 @@ impl Worker {
         });
         Err(Stop::Wait(Wait::Parked))
     }
-}
-
-/// Runs `work` on a new link that nothing else uses, and closes that.
-pub async fn on_errand<T>(
-    node: NodeId,
-    protocol: Protocol,
-    work: impl AsyncFnOnce(LinkId) -> Result<T, Stop>,
-) -> Result<T, Stop> {
-    let opened = with(move |worker| match worker.nodes[node].state {
-        NodeState::Down => None,
-        _ => worker.open_link(node, protocol, Role::Errand).ok(),
-    });
-    let link = opened.await.ok_or(Failure::NotSent)?;
-    let result = work(link).await;
-    with(move |worker| worker.retire_link(link)).await;
-    result
 }
 
 async fn prepare(
