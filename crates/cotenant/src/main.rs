@@ -41,7 +41,15 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse().command) {
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() => {
+            eprint!("{}", without_urls(error.render().to_string()));
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
+    match run(cli.command) {
         Ok(status) => status,
         Err(error) if is_closed_pipe(&error) => ExitCode::SUCCESS,
         Err(error) => {
@@ -49,6 +57,17 @@ fn main() -> ExitCode {
             ExitCode::from(2)
         }
     }
+}
+
+/// A usage error quotes the misplaced argument, which may be a URL with a password.
+fn without_urls(message: String) -> String {
+    let args = std::env::args_os().map(|arg| arg.to_string_lossy().into_owned());
+    args.fold(message, |message, arg| {
+        match arg.split_once("://").and_then(|(_, rest)| rest.rsplit_once('@')) {
+            Some((login, _)) => message.replace(&format!("://{login}@"), "://***@"),
+            None => message,
+        }
+    })
 }
 
 fn is_closed_pipe(error: &anyhow::Error) -> bool {

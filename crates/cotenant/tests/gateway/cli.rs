@@ -105,3 +105,14 @@ fn the_demo_serves_the_urls_that_it_prints_and_cleans_up() {
     assert!(demo.wait().success());
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);
 }
+
+#[test]
+fn a_misplaced_url_is_not_echoed_with_its_password() {
+    let output = cotenant().args(["serve", "redis://user:hunter2@127.0.0.1"]).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        message.contains("'redis://***@127.0.0.1'") && !message.contains("hunter2"),
+        "{message}"
+    );
+    assert_eq!(output.status.code(), Some(2));
+}
