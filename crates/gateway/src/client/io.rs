@@ -132,6 +132,7 @@ impl Worker {
         // A short read has emptied the socket, but an end of file takes one more read to see.
         client.readable = count == most || client.hung_up;
         client.active_at = self.now;
+        self.batching.note_read(mem::replace(&mut client.read_at, self.now));
 
         let buffer = mem::take(&mut self.read_buffer);
         let mut fresh = &buffer[..count];

@@ -35,6 +35,7 @@ pub struct Client {
     pub stranger_since: Instant,
     /// When bytes last moved in either direction.
     pub active_at: Instant,
+    read_at: Instant,
 
     pub input: Buffer,
     pub parser: RequestParser,
@@ -129,6 +130,7 @@ impl Client {
             connected_at: now,
             stranger_since: now,
             active_at: now,
+            read_at: now,
             input: Buffer::default(),
             parser: RequestParser::default(),
             outbox: Outbox::default(),

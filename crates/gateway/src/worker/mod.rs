@@ -1,5 +1,6 @@
 //! One thread's event loop. It reads everything that is ready, then writes each socket once.
 
+mod batching;
 mod lifecycle;
 pub mod task;
 
@@ -21,6 +22,7 @@ use crate::directory::Directory;
 use crate::messaging::Messaging;
 use crate::shared::{Inbox, Job, Shared};
 use crate::tenant::LocalTenant;
+use batching::Batching;
 use task::{Task, TaskId};
 
 pub const MAILBOX: Token = Token(usize::MAX);
@@ -61,6 +63,7 @@ pub struct Worker {
     pub messaging: Messaging,
     pub read_buffer: Vec<u8>,
     pub spares: Spares,
+    pub batching: Batching,
     pub drain_deadline: Option<Instant>,
 }
 
@@ -91,6 +94,7 @@ impl Worker {
             messaging: Messaging::default(),
             read_buffer: vec![0; READ_BYTES],
             spares: Spares::default(),
+            batching: Batching::new(Instant::now()),
             drain_deadline: None,
         }
     }
@@ -111,6 +115,10 @@ impl Worker {
             self.now = Instant::now();
             events.iter().for_each(|event| self.note(event));
             self.turn();
+            let nap = self.batching.nap(self.now, events.iter().count());
+            if let Some(nap) = nap.filter(|_| self.idle_time() != Some(Duration::ZERO)) {
+                std::thread::sleep(nap);
+            }
         }
     }
 

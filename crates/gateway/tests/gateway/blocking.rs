@@ -123,7 +123,8 @@ fn wait_counts_a_replica_only_once_it_has_the_clients_write() {
 #[test]
 fn what_follows_a_command_that_need_not_block_runs_although_the_client_has_left() {
     let mut rig = Rig::start();
-    let mut client = rig.login("a");
+    // A login on each worker: one that is still connecting to a frozen server answers nobody.
+    let (mut client, _other) = (rig.login("a"), rig.login("a"));
     rig.server.process().freeze();
     client.write(b"RPUSH l x\r\nBLPOP l 0\r\nWAIT 0 0\r\nINCR n\r\nBLPOP l 0\r\nINCR n\r\n");
     client.stream().shutdown(std::net::Shutdown::Write).unwrap();

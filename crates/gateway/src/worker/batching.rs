@@ -1,0 +1,76 @@
+//! Waiting a moment for a fuller batch, when that costs clients little.
+//!
+//! Waking up and writing to a link cost the same for one request as for twenty. So a worker with
+//! many busy clients naps instead of waking for each. It never does for a few clients, or for
+//! those that come back so quickly that the nap would be much of their round trip.
+
+use std::time::{Duration, Instant};
+
+const NAP: Duration = Duration::from_micros(50);
+const WINDOW: Duration = Duration::from_millis(10);
+/// In a window. With fewer reads, a nap would seldom catch another.
+const LEAST_READS: u32 = 200;
+/// In a window. More would mean that a client's round trip is under eight naps.
+const MOST_READS_PER_CLIENT: u32 = 25;
+const LEAST_CLIENTS: u32 = 16;
+/// A turn with this many events is full enough.
+const FULL_TURN: usize = 16;
+
+pub struct Batching {
+    window_start: Instant,
+    reads: u32,
+    clients: u32,
+    is_worthwhile: bool,
+}
+
+impl Batching {
+    pub fn new(now: Instant) -> Self {
+        // By default the kernel may make a nap twice as long. If this fails, it merely does.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(5000));
+        Self { window_start: now, reads: 0, clients: 0, is_worthwhile: false }
+    }
+
+    /// `last_read` is when this client was read before.
+    #[inline]
+    pub fn note_read(&mut self, last_read: Instant) {
+        self.reads += 1;
+        self.clients += u32::from(last_read < self.window_start);
+    }
+
+    /// How long to nap after a turn that had this many events.
+    #[inline]
+    pub fn nap(&mut self, now: Instant, events: usize) -> Option<Duration> {
+        let elapsed = now - self.window_start;
+        if elapsed >= WINDOW {
+            self.is_worthwhile = elapsed < 2 * WINDOW
+                && self.clients >= LEAST_CLIENTS
+                && (LEAST_READS..=self.clients * MOST_READS_PER_CLIENT).contains(&self.reads);
+            (self.window_start, self.reads, self.clients) = (now, 0, 0);
+        }
+        (self.is_worthwhile && (1..FULL_TURN).contains(&events)).then_some(NAP)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn naps_after(clients: u32, reads_each: u32) -> bool {
+        let before = Instant::now();
+        let start = before + WINDOW;
+        let mut batching = Batching::new(start);
+        for round in 0..reads_each {
+            (0..clients).for_each(|_| batching.note_read(if round == 0 { before } else { start }));
+        }
+        batching.nap(start + WINDOW, 1).is_some()
+    }
+
+    #[test]
+    fn only_many_busy_clients_are_made_to_wait() {
+        assert!(naps_after(50, 10));
+        assert!(!naps_after(1, 200) && !naps_after(8, 25), "few clients");
+        assert!(!naps_after(50, 1), "a light load");
+        assert!(!naps_after(20, 100), "quick round trips");
+    }
+}
