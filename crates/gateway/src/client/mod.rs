@@ -88,6 +88,8 @@ pub struct Flight {
     pub weight: usize,
     pub request_bytes: usize,
     reply_estimate: usize,
+    /// Received since a reply last ended.
+    unfinished_bytes: usize,
 }
 
 impl Flight {
@@ -98,7 +100,14 @@ impl Flight {
 
     fn new() -> Self {
         let reply_estimate = Self::MAX_WEIGHT / 32;
-        Self { link: LinkId::default(), runs: 0, weight: 0, request_bytes: 0, reply_estimate }
+        Self {
+            link: LinkId::default(),
+            runs: 0,
+            weight: 0,
+            request_bytes: 0,
+            reply_estimate,
+            unfinished_bytes: 0,
+        }
     }
 
     #[inline(always)]
@@ -113,10 +122,15 @@ impl Flight {
 
     #[inline]
     pub fn observe(&mut self, reply_bytes: usize, replies: u32) {
-        let fading = self.reply_estimate / 4;
+        self.unfinished_bytes += reply_bytes;
+        if replies == 0 {
+            return;
+        }
+        let (reply_bytes, fading) =
+            (std::mem::take(&mut self.unfinished_bytes), self.reply_estimate / 4);
         // Small replies, the usual case, need no division.
         let is_small = reply_bytes <= Self::LEAST_WRITE * replies as usize;
-        let average = if is_small { 0 } else { reply_bytes / replies.max(1) as usize };
+        let average = if is_small { 0 } else { reply_bytes / replies as usize };
         self.reply_estimate = average.max(fading);
     }
 }
@@ -170,5 +184,18 @@ impl Client {
 
     pub fn local_address(&self) -> Option<SocketAddr> {
         self.stream.as_ref()?.local_addr().ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_reply_that_arrives_in_small_pieces_counts_as_large() {
+        let mut flight = Flight::new();
+        (0..99).for_each(|_| flight.observe(1000, 0));
+        flight.observe(1000, 1);
+        assert_eq!(flight.expected_reply(false), 100_000);
     }
 }
