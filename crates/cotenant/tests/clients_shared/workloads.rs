@@ -1,5 +1,6 @@
 //! Frameworks on their default settings, as two tenants at once.
 
+use std::panic;
 use std::path::Path;
 use std::process::Command;
 
@@ -37,6 +38,20 @@ fn celery() {
 
 #[test]
 fn rq() {
+    // RQ has a race at shutdown, seen on a bare server too, after which its worker takes a minute
+    // to exit. A run that fails in that step alone is repeated; one run must still pass whole.
+    for _ in 0..2 {
+        let Err(failure) = panic::catch_unwind(|| passes("app_rq.py")) else { return };
+        let mut lines = failure.downcast_ref::<String>().into_iter().flat_map(|text| text.lines());
+        let only_shutdown = |line: &str| {
+            let words: Vec<_> = line.split_whitespace().collect();
+            matches!(words[..], ["\"FAILED", _, "shutdown-command\","])
+        };
+        if !lines.any(only_shutdown) {
+            panic::resume_unwind(failure);
+        }
+        println!("app_rq.py: the worker was slow to shut down, so the run is repeated");
+    }
     passes("app_rq.py");
 }
 
