@@ -7,7 +7,7 @@ use cotenant_commands::{
     Action, Flags, Keys, Names, Refusal, Reported, Table, Unresolved, glob, rewrite,
 };
 use cotenant_resp::{Frames, RequestBuf};
-use cotenant_tenancy::{Namespace, Naming};
+use cotenant_tenancy::{KeyLayout, Namespace, Naming};
 use cotenant_testkit::{Flavor, Server, Value, assert_generated};
 use rand::prelude::*;
 
@@ -117,7 +117,7 @@ fn no_arrangement_of_arguments_reaches_a_key_without_the_prefix() {
         "mset",
         "bitop or",
     ];
-    let namespace = Namespace::new(&"a".parse().unwrap(), Naming::Transparent);
+    let namespace = Namespace::new(&"a".parse().unwrap(), Naming::Transparent, KeyLayout::Plain);
     for flavor in Flavor::SHARED {
         let server = Server::start(flavor);
         let (table, mut client) = (Table::new(&report(&server)), server.client());

@@ -42,7 +42,7 @@ impl Tenant {
         Some(Self {
             id: id.clone(),
             pool: settings.pool.clone()?,
-            namespace: Namespace::new(id, settings.naming),
+            namespace: Namespace::new(id, settings.naming, cotenant_tenancy::KeyLayout::Plain),
             settings: RwLock::new(Arc::new(settings.clone())),
             databases: DatabaseMap::IDENTITY.0.into(),
             stored: RwLock::default(),

@@ -1,8 +1,9 @@
 //! The scanner on names and files that follow no plan.
 
 use cotenant_insight::Report;
-use cotenant_insight::scan::{Options, Scanner, slot_of};
+use cotenant_insight::scan::{Options, Scanner};
 use cotenant_snapshot::{Cost, Family, Key, Reader, ServerVersion};
+use cotenant_tenancy::slots::slot_of;
 use cotenant_testkit::sample_data::{Seeded, every_type, load};
 use cotenant_testkit::{Cluster, Flavor, Server};
 use proptest::prelude::*;

@@ -2,12 +2,14 @@
 //!
 //! Nothing here recurses or copies a value, so neither depth nor size of the input matters.
 
+mod commands;
 mod encode;
 mod frame;
 mod inline;
 mod reply;
 mod request;
 
+pub use commands::Commands;
 pub use encode::{Encode, Protocol, command};
 pub use frame::{Frame, Frames};
 pub use inline::split as split_words;

@@ -4,9 +4,10 @@ pub mod config;
 mod id;
 mod namespace;
 mod secret;
+pub mod slots;
 mod units;
 
 pub use id::{InvalidTenantId, TenantId};
-pub use namespace::{DATABASES, Namespace, Naming, Prefix};
+pub use namespace::{DATABASES, KeyLayout, Namespace, Naming, Prefix};
 pub use secret::{PasswordHash, Secret};
 pub use units::{ByteSize, TimeSpan, UnitError};

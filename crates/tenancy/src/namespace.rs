@@ -1,9 +1,19 @@
 //! Where a tenant's keys and channels are stored.
 //!
-//! This is a stored format: key `k` of tenant `acme` is `tenant:acme:k` in database 0 and
-//! `tenant:acme@3:k` in database 3. Channels use database 0's prefix.
+//! This is a stored format. Key `k` of tenant `acme` is stored as:
+//!
+//! | Layout | Database 0 | Database 3 |
+//! |---|---|---|
+//! | Plain | `tenant:acme:k` | `tenant:acme@3:k` |
+//! | Pinned | `tenant:{acme}:k` | `tenant:{acme}@3:k` |
+//! | Spread | `tenant:acme:d0tw:k` | `tenant:acme@3:aps1:k` |
+//! | Bare | `k` | `k`, in the server's database 3 |
+//!
+//! Channels use database 0's prefix.
 
 use crate::TenantId;
+use crate::config::{Placement, Pool, Topology};
+use crate::slots::{made_neutral, slot_of, tag_for};
 
 /// Databases per tenant.
 pub const DATABASES: u8 = 16;
@@ -15,6 +25,30 @@ pub enum Naming {
     Transparent,
     /// The application writes `tenant:<id>:` itself, and any other name is refused.
     Prefixed,
+}
+
+/// How a tenant's keys are arranged on its pool.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KeyLayout {
+    /// On one primary that it shares.
+    Plain,
+    /// In one slot of a cluster.
+    Pinned,
+    /// Over a cluster, each key in the slot that it has without its prefix.
+    Spread,
+    /// On an exclusive pool, as the tenant names them.
+    Bare,
+}
+
+impl KeyLayout {
+    pub fn on(pool: &Pool, placement: Placement) -> Self {
+        match (&pool.topology, placement) {
+            _ if pool.exclusive => Self::Bare,
+            (Topology::Cluster(_), Placement::Pinned) => Self::Pinned,
+            (Topology::Cluster(_), Placement::Spread) => Self::Spread,
+            _ => Self::Plain,
+        }
+    }
 }
 
 /// The mapping between the names that a tenant sees and the stored ones, for one database.
@@ -50,20 +84,44 @@ impl Prefix {
 
 #[derive(Debug)]
 pub struct Namespace {
+    pub layout: KeyLayout,
+    /// What all stored names start with.
+    stem: Vec<u8>,
     databases: Vec<Prefix>,
 }
 
 impl Namespace {
-    pub fn new(tenant: &TenantId, naming: Naming) -> Self {
-        let stored = |database: u8| match database {
-            0 => format!("tenant:{tenant}:").into_bytes(),
-            _ => format!("tenant:{tenant}@{database}:").into_bytes(),
+    pub fn new(tenant: &TenantId, naming: Naming, layout: KeyLayout) -> Self {
+        let stem = match layout {
+            KeyLayout::Pinned => format!("tenant:{{{tenant}}}"),
+            _ => format!("tenant:{tenant}"),
         };
-        let prefix = |database| Prefix {
-            visible: if naming == Naming::Prefixed { stored(0).into() } else { Box::default() },
-            stored: stored(database).into(),
+        let visible = match naming {
+            Naming::Prefixed => format!("tenant:{tenant}:").into_bytes(),
+            Naming::Transparent => Vec::new(),
         };
-        Self { databases: (0..DATABASES).map(prefix).collect() }
+        let prefix = |database| {
+            let number = if database == 0 { String::new() } else { format!("@{database}") };
+            let plain = format!("{stem}{number}:").into_bytes();
+            let stored = match layout {
+                KeyLayout::Plain | KeyLayout::Pinned => plain,
+                KeyLayout::Spread => made_neutral(&plain),
+                KeyLayout::Bare => visible.clone(),
+            };
+            Prefix { visible: visible.clone().into(), stored: stored.into() }
+        };
+        Self { layout, databases: (0..DATABASES).map(prefix).collect(), stem: stem.into() }
+    }
+
+    /// On a cluster: the slot of all of a pinned tenant's keys, and of any tenant's keyless commands.
+    pub fn home_slot(&self) -> u16 {
+        slot_of(&self.stem)
+    }
+
+    /// A key in this slot that the tenant cannot name, so that it never exists. A node refuses a
+    /// command that has it for as long as the slot is moving away.
+    pub fn ghost(&self, slot: u16) -> Vec<u8> {
+        [&self.stem[..], b"@ghost{", tag_for(slot), b"}"].concat()
     }
 
     #[inline]
@@ -77,22 +135,20 @@ impl Namespace {
 
     /// Two prefixes that cover every database and nothing else.
     pub fn roots(&self) -> [Vec<u8>; 2] {
-        [[self.stem(), b":"].concat(), [self.stem(), b"@"].concat()]
+        [b":", b"@"].map(|next| [&self.stem[..], next].concat())
     }
 
     /// A glob that matches the keys of every database.
     pub fn all_keys_pattern(&self) -> Vec<u8> {
-        [self.stem(), b"[:@]*"].concat()
+        match self.layout {
+            KeyLayout::Bare => b"*".into(),
+            _ => [&self.stem[..], b"[:@]*"].concat(),
+        }
     }
 
     /// The physical database of a stored key, and the name that the tenant knows it by.
     pub fn locate(&self, stored: &[u8]) -> Option<(u8, Vec<u8>)> {
         (0..DATABASES).find_map(|database| Some((database, self.database(database).show(stored)?)))
-    }
-
-    fn stem(&self) -> &[u8] {
-        let prefix = self.database(0).stored();
-        &prefix[..prefix.len() - 1]
     }
 }
 
@@ -103,7 +159,7 @@ mod tests {
     use super::*;
 
     fn namespace(id: &str, naming: Naming) -> Namespace {
-        Namespace::new(&id.parse().unwrap(), naming)
+        Namespace::new(&id.parse().unwrap(), naming, KeyLayout::Plain)
     }
 
     #[test]
@@ -114,6 +170,17 @@ mod tests {
         let prefixed = namespace("acme", Naming::Prefixed);
         assert_eq!(prefixed.database(3).store(b"tenant:acme:k").unwrap(), b"tenant:acme@3:k");
         assert_eq!(prefixed.database(0).store(b"tenant:acme2:k"), None);
+
+        let stored = |layout, database| {
+            let namespace = Namespace::new(&"acme".parse().unwrap(), Naming::Transparent, layout);
+            assert_eq!(slot_of(&namespace.ghost(namespace.home_slot())), namespace.home_slot());
+            String::from_utf8(namespace.database(database).store(b"k").unwrap()).unwrap()
+        };
+        assert_eq!(stored(KeyLayout::Pinned, 0), "tenant:{acme}:k");
+        assert_eq!(stored(KeyLayout::Pinned, 3), "tenant:{acme}@3:k");
+        assert_eq!(stored(KeyLayout::Spread, 0), "tenant:acme:d0tw:k");
+        assert_eq!(stored(KeyLayout::Spread, 3), "tenant:acme@3:aps1:k");
+        assert_eq!(stored(KeyLayout::Bare, 3), "k");
     }
 
     proptest! {

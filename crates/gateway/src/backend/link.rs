@@ -5,7 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
-use cotenant_resp::{Encode, Frames, Protocol, ReplyScanner};
+use cotenant_resp::{Commands, Frames, Protocol, ReplyScanner};
 use mio::Interest;
 use mio::event::Event;
 use mio::net::TcpStream;
@@ -115,29 +115,6 @@ pub enum Failure {
     MayHaveRun,
     #[error("ERR the reply is larger than the gateway's client_buffer")]
     TooLarge,
-}
-
-/// Commands that have one reply each.
-#[derive(Default)]
-pub struct Commands {
-    pub bytes: Vec<u8>,
-    pub count: u32,
-}
-
-impl Commands {
-    pub fn one<T: AsRef<[u8]>>(args: &[T]) -> Self {
-        Self::default().and(args)
-    }
-
-    pub fn and<T: AsRef<[u8]>>(mut self, args: &[T]) -> Self {
-        self.add(args);
-        self
-    }
-
-    pub fn add<T: AsRef<[u8]>>(&mut self, args: &[T]) {
-        self.bytes.bulks(args);
-        self.count += 1;
-    }
 }
 
 /// Sends commands from a task, and returns their replies.

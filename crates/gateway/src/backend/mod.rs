@@ -13,8 +13,9 @@ use std::time::Instant;
 use cotenant_tenancy::config;
 use parking_lot::Mutex;
 
+pub use cotenant_resp::Commands;
 pub use facts::Facts;
-pub use link::{Commands, Failure, Handler, Link, LinkId, Pending, Role, Shaper, call};
+pub use link::{Failure, Handler, Link, LinkId, Pending, Role, Shaper, call};
 pub use node::{Node, NodeId, NodeState, call_node};
 pub use own_link::on_errand;
 pub use stored::{Stored, store};

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use super::target::{join_address, split_address};
 use super::{Connection, Fields, Target};
 use crate::Error;
-use crate::scan::SLOTS;
+use cotenant_tenancy::slots::SLOTS;
 
 #[derive(Clone, Debug, Default)]
 pub struct Deployment {

@@ -16,7 +16,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use cotenant_snapshot::{Key, Kind, Model, ServerVersion, TableCost};
-pub use slots::{SLOTS, slot_of};
 pub use tenant_rule::{Owner, TenantRule};
 
 use self::bounded::{Ledger, Top};

@@ -3,30 +3,11 @@
 use std::hash::BuildHasher;
 
 use cotenant_snapshot::{Cost, Key, Kind};
-use crc::{CRC_16_XMODEM, Crc, Table};
+use cotenant_tenancy::slots::{SLOTS, hash_tag, slot_of_hashed};
 
 use super::bounded::Heaviest;
 use crate::report::{HashTag, Slot};
 use crate::text;
-
-pub const SLOTS: usize = 16_384;
-
-/// What is between the first `{` and the next `}`, unless that is empty.
-#[inline]
-fn hash_tag(key: &[u8]) -> Option<&[u8]> {
-    let rest = &key[memchr::memchr(b'{', key)? + 1..];
-    Some(&rest[..memchr::memchr(b'}', rest)?]).filter(|tag| !tag.is_empty())
-}
-
-#[inline]
-fn slot_of_hashed(bytes: &[u8]) -> u16 {
-    static CRC16: Crc<u16, Table<16>> = Crc::<u16, Table<16>>::new(&CRC_16_XMODEM);
-    CRC16.checksum(bytes) % SLOTS as u16
-}
-
-pub fn slot_of(key: &[u8]) -> u16 {
-    slot_of_hashed(hash_tag(key).unwrap_or(key))
-}
 
 pub struct Slots {
     all: Vec<Slot>,

@@ -3,7 +3,7 @@ use std::time::Duration;
 
 use cotenant_insight::Check::*;
 use cotenant_insight::Severity::*;
-use cotenant_insight::scan::slot_of;
+use cotenant_tenancy::slots::slot_of;
 use cotenant_testkit::sample_data::{collection, load};
 use cotenant_testkit::{Cluster, Flavor, Server};
 

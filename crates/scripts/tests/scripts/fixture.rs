@@ -7,7 +7,7 @@ use std::time::Duration;
 use cotenant_commands::{Reported, Table};
 use cotenant_resp::{Frames, Protocol};
 use cotenant_scripts::{Called, Context, Sha, acl_rules, restore_reply, wrap_script};
-use cotenant_tenancy::{Namespace, Naming};
+use cotenant_tenancy::{KeyLayout, Namespace, Naming};
 use cotenant_testkit::{Client, Flavor, Server, Value, encode};
 
 pub const SECRET: &str = "neighbours-secret";
@@ -65,7 +65,7 @@ impl Fixture {
         let mut wire = Wire::connect(&shared);
         let reply = wire.call(&["COMMAND"]);
         let table = Table::new(&Reported::from_reply(Frames::new(&reply).next().unwrap()));
-        let namespace = Namespace::new(&"acme".parse().unwrap(), naming);
+        let namespace = Namespace::new(&"acme".parse().unwrap(), naming, KeyLayout::Plain);
         for key in ["tenant:acme2:", "tenant:other:", ""] {
             wire.call(&["SET", &format!("{key}{SECRET}"), SECRET]);
             wire.call(&["SET", &format!("{key}k"), SECRET]);

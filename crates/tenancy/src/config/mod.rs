@@ -102,8 +102,17 @@ pub struct Pool {
 #[derive(Clone, Debug, PartialEq)]
 pub enum Topology {
     Standalone(Endpoint),
-    Sentinel { sentinels: Vec<Endpoint>, master: String },
+    Sentinel(Sentinels),
     Cluster(Vec<Endpoint>),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sentinels {
+    pub addresses: Vec<Endpoint>,
+    /// The name under which they watch the primary.
+    pub master: String,
+    pub username: Option<String>,
+    pub password: Option<Secret>,
 }
 
 #[derive(Clone, Debug)]

@@ -11,7 +11,7 @@ impl Pool {
     /// Why this version cannot serve the pool's tenants, if it cannot.
     pub fn unsupported(&self) -> Option<&'static str> {
         match self.topology {
-            Topology::Sentinel { .. } => Some("Sentinel pools are not supported yet"),
+            Topology::Sentinel(_) => Some("Sentinel pools are not supported yet"),
             Topology::Cluster(_) => Some("cluster pools are not supported yet"),
             _ if self.exclusive => Some("exclusive pools are not supported yet"),
             _ if self.tls => Some("TLS to a pool is not supported yet"),

@@ -12,7 +12,8 @@ use super::file::{
 };
 use super::values::ServerUrl;
 use super::{
-    Admin, Config, Diagnostic, Limits, Pool, SecretSetting, Source, Tenant, Tier, Topology, pending,
+    Admin, Config, Diagnostic, Limits, Pool, SecretSetting, Sentinels, Source, Tenant, Tier,
+    Topology, pending,
 };
 use crate::{ByteSize, TenantId, TimeSpan};
 
@@ -199,8 +200,16 @@ fn pool(source: &Source, name: &Spanned<String>, section: &PoolSection) -> Resul
                 (url.username.or(pool.username), url.password.or(pool.password));
             Ok(Pool { tls: url.tls, username, password, ..pool })
         }
-        (None, Some(sentinels), Some(master), None) => {
-            Ok(with(Topology::Sentinel { sentinels, master }))
+        (None, Some(addresses), Some(master), None) => {
+            let password = SecretSetting {
+                name: "sentinel_password",
+                inline: &section.sentinel_password,
+                env: &section.sentinel_password_env,
+                file: &section.sentinel_password_file,
+            };
+            let (username, password) =
+                (section.sentinel_username.clone(), value(&password.read(source)?));
+            Ok(with(Topology::Sentinel(Sentinels { addresses, master, username, password })))
         }
         (None, None, None, Some(seeds)) => Ok(with(Topology::Cluster(seeds))),
         _ => Err((source.at(name.span(), "it is not clear where this pool's servers are"))

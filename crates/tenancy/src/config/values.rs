@@ -69,7 +69,7 @@ impl TryFrom<String> for Listen {
 }
 
 /// A server's host and port.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Endpoint {
     pub host: String,

@@ -1,9 +1,9 @@
 //! Keys that take much of a node's work.
 
 use super::{Case, NodeCheck};
-use crate::scan::slot_of;
 use crate::text::{self, count, percent};
 use crate::{Check, Finding, Severity};
+use cotenant_tenancy::slots::slot_of;
 
 pub const CHECKS: &[NodeCheck] = &[hot_key];
 

@@ -191,7 +191,7 @@ impl Skew<'_> {
 
     fn slot_count(&self) -> Option<(String, String)> {
         let own = self.primaries[self.source].1.each_slot().count() as u64;
-        let part = share(own, crate::scan::SLOTS as u64);
+        let part = share(own, cotenant_tenancy::slots::SLOTS as u64);
         (part * self.primaries.len() as f64 >= 1.4).then(|| {
             (format!("its slot count, {} or {} of all", count(own), percent(part)), String::new())
         })

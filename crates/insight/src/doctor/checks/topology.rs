@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use crate::doctor::slot_plan::ranges;
 use crate::doctor::{Facts, NodeFacts};
 use crate::live::ClusterNode;
-use crate::scan::SLOTS;
 use crate::text::{plural, shell_word};
 use crate::{Check, Finding, Severity};
+use cotenant_tenancy::slots::SLOTS;
 
 pub fn all(facts: &Facts) -> impl Iterator<Item = Finding> {
     let whole =

@@ -1,0 +1,16 @@
+//! Where a pool's servers are, and connections to them for everything but tenants' requests.
+//!
+//! All of this runs on a tokio runtime, away from the request path.
+
+mod client;
+mod connection;
+mod discovery;
+mod layout;
+mod pool;
+mod redirect;
+
+pub use client::Client;
+pub use connection::{Connection, Dialer, Error, cause_of};
+pub use layout::{Layout, Shard};
+pub use pool::{Discovered, Pool};
+pub use redirect::Redirect;
