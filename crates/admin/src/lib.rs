@@ -1,12 +1,15 @@
 //! The admin listener. Every route but the health checks needs the bearer token.
+//!
+//! Each subject has a module with a `routes` function. A refusal is `{"error": "..."}`.
 
 mod metrics;
+mod tenants;
 
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
@@ -14,7 +17,7 @@ use axum::{Json, Router};
 use cotenant_gateway::Gateway;
 use cotenant_tenancy::{PasswordHash, Secret};
 use parking_lot::RwLock;
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::net::TcpListener;
 
 #[derive(Clone)]
@@ -35,9 +38,8 @@ impl Admin {
 
     pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
         let routes = Router::new()
-            .route("/api/v1/tenants", get(tenants))
-            .route("/api/v1/pools", get(pools))
-            .route("/metrics", get(prometheus))
+            .merge(metrics::routes())
+            .merge(tenants::routes())
             .fallback(async || error(StatusCode::NOT_FOUND, "there is no such route"))
             .layer(middleware::from_fn_with_state(self.clone(), require_token))
             .route("/healthz", get(async || "alive\n"))
@@ -71,20 +73,5 @@ async fn readiness(State(admin): State<Admin>) -> (StatusCode, &'static str) {
         (StatusCode::OK, "ready\n")
     } else {
         (StatusCode::SERVICE_UNAVAILABLE, "no pool is up\n")
-    }
-}
-
-async fn tenants(State(admin): State<Admin>) -> Json<Value> {
-    Json(json!({ "tenants": admin.gateway.status().tenants }))
-}
-
-async fn pools(State(admin): State<Admin>) -> Json<Value> {
-    Json(json!({ "pools": admin.gateway.status().pools }))
-}
-
-async fn prometheus(State(admin): State<Admin>) -> Response {
-    match metrics::render(admin.gateway.status()) {
-        Ok(text) => ([(CONTENT_TYPE, metrics::CONTENT_TYPE)], text).into_response(),
-        Err(_) => error(StatusCode::INTERNAL_SERVER_ERROR, "the metrics could not be written"),
     }
 }

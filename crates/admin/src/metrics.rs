@@ -2,6 +2,11 @@
 
 use std::fmt;
 
+use axum::Router;
+use axum::extract::State;
+use axum::http::{StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
 use cotenant_gateway::{Status, TenantStatus};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
@@ -10,9 +15,22 @@ use prometheus_client::metrics::counter::ConstCounter;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 
-pub const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+use crate::{Admin, error};
 
-pub fn render(status: Status) -> Result<String, fmt::Error> {
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub fn routes() -> Router<Admin> {
+    Router::new().route("/metrics", get(prometheus))
+}
+
+async fn prometheus(State(admin): State<Admin>) -> Response {
+    match render(admin.gateway.status()) {
+        Ok(text) => ([(header::CONTENT_TYPE, CONTENT_TYPE)], text).into_response(),
+        Err(_) => error(StatusCode::INTERNAL_SERVER_ERROR, "the metrics could not be written"),
+    }
+}
+
+fn render(status: Status) -> Result<String, fmt::Error> {
     let (mut registry, mut out) = (Registry::with_prefix("cotenant"), String::new());
     registry.register_collector(Box::new(Snapshot(status)));
     text::encode(&mut out, &registry).map(|()| out)

@@ -1,5 +1,7 @@
 //! The command line: arguments in, rendering out.
 
+#[allow(dead_code)]
+mod admin_client;
 mod analysis;
 mod gateway;
 #[cfg(feature = "kafka")]

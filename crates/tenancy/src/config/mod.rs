@@ -1,5 +1,6 @@
 //! The configuration: checked, with secrets read and tier defaults applied.
 
+mod admin_access;
 mod diagnostic;
 mod file;
 pub mod kafka;

@@ -114,7 +114,7 @@ fn check_addresses(source: &Source, file: &File) -> Result<()> {
     Ok(())
 }
 
-fn admin(source: &Source, section: &Spanned<AdminSection>) -> Result<Admin> {
+pub(super) fn admin(source: &Source, section: &Spanned<AdminSection>) -> Result<Admin> {
     let AdminSection { listen, token, token_env, token_file } = section.get_ref();
     let token = SecretSetting { name: "token", inline: token, env: token_env, file: token_file };
     let token = token.read(source)?.ok_or_else(|| {
