@@ -5,12 +5,15 @@
 mod client;
 mod connection;
 mod discovery;
+mod fleet;
 mod layout;
 mod pool;
 mod redirect;
+pub mod state;
 
 pub use client::Client;
 pub use connection::{Connection, Dialer, Error, cause_of};
+pub use fleet::{Answers, Fleet, Message};
 pub use layout::{Layout, Shard};
 pub use pool::{Discovered, Pool};
 pub use redirect::Redirect;

@@ -1,0 +1,5 @@
+//! What gateways keep in the state pool.
+
+mod keys;
+
+pub use keys::{key, slot};
