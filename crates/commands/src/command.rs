@@ -1,6 +1,6 @@
 //! One entry of the table.
 
-use crate::Keys;
+use crate::{Cost, Keys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Command {
@@ -11,6 +11,7 @@ pub struct Command {
     pub flags: Flags,
     pub keys: Keys,
     pub action: Action,
+    pub cost: Cost,
 }
 
 impl Command {
@@ -37,6 +38,10 @@ impl Flags {
     pub const NO_AUTH: Self = Self(1 << 7);
     pub const NO_MULTI: Self = Self(1 << 8);
     pub const MODULE: Self = Self(1 << 9);
+    /// Ours: DEL, on a server that can free the memory on another thread instead.
+    pub const AS_UNLINK: Self = Self(1 << 14);
+    /// Ours: it can return all of a collection, and be read in slices instead.
+    pub const WHOLE_READ: Self = Self(1 << 15);
 
     const NAMES: [&str; 10] = [
         "write", "readonly", "denyoom", "admin", "noscript", "blocking", "fast", "no_auth",
@@ -55,6 +60,15 @@ impl Flags {
     #[inline(always)]
     pub fn has(self, flag: Self) -> bool {
         self.0 & flag.0 != 0
+    }
+}
+
+impl std::ops::BitOr for Flags {
+    type Output = Self;
+
+    #[inline(always)]
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
     }
 }
 

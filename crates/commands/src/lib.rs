@@ -9,6 +9,7 @@
 //! A command that the table does not know is refused.
 
 mod command;
+mod cost;
 pub mod glob;
 mod keys;
 mod overlay;
@@ -18,8 +19,9 @@ mod strip;
 mod table;
 
 pub use command::{Action, Command, Flags, Local, Names, Refusal, Script, Subscription};
+pub use cost::{Cost, CostClass};
 pub use keys::Keys;
 pub use reported::{Reported, known_commands};
-pub use rewrite::{ForeignName, rewrite};
+pub use rewrite::{ForeignName, rewrite, rewrite_command};
 pub use strip::strip_names;
 pub use table::{Table, Unresolved};

@@ -3,11 +3,37 @@
 use cotenant_resp::{Encode, Request};
 use cotenant_tenancy::Prefix;
 
-use crate::Keys;
+use crate::{Command, Flags, Keys};
 
 /// A tenant with `prefixed` naming used a name outside its prefix.
 #[derive(Debug, PartialEq, Eq)]
 pub struct ForeignName;
+
+/// Like `rewrite`, and sends DEL as UNLINK, which has the same reply and the same events.
+#[inline(always)]
+pub fn rewrite_command(
+    request: Request,
+    command: &Command,
+    prefix: &Prefix,
+    out: &mut Vec<u8>,
+) -> Result<(), ForeignName> {
+    match command.flags.has(Flags::AS_UNLINK) {
+        true => unlink(request, prefix, out),
+        false => rewrite(request, command.keys, prefix, out),
+    }
+}
+
+fn unlink(request: Request, prefix: &Prefix, out: &mut Vec<u8>) -> Result<(), ForeignName> {
+    if !request.args_from(1).all(|key| key.starts_with(prefix.visible())) {
+        return Err(ForeignName);
+    }
+    out.array(request.len());
+    out.bulk("UNLINK");
+    request
+        .args_from(1)
+        .for_each(|key| out.joined(prefix.stored(), &key[prefix.visible().len()..]));
+    Ok(())
+}
 
 /// Appends the request with its keys in their stored form. On an error, nothing is appended.
 #[inline(always)]

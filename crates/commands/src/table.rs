@@ -5,7 +5,7 @@ use std::sync::Mutex;
 
 use cotenant_resp::Request;
 
-use crate::{Action, Command, Keys, Refusal, Reported, known_commands, overlay};
+use crate::{Action, Command, Cost, Keys, Refusal, Reported, cost, known_commands, overlay};
 
 /// Why a request names no command that can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,9 +75,11 @@ impl Table {
         commands.sort_by_key(|command| command.name);
         let containers: BTreeSet<&str> =
             commands.iter().filter_map(|command| Some(command.name.split_once('|')?.0)).collect();
+        let has_unlink = commands.iter().any(|command| command.name == "unlink");
         let mut slots = Box::new([0; SLOTS]);
         let mut levels = Vec::new();
         for (index, command) in commands.iter_mut().enumerate() {
+            command.flags = command.flags | cost::slicing(command.name, has_unlink);
             let is_container = containers.contains(command.name);
             levels.push(match is_container {
                 true => Level::Container,
@@ -164,6 +166,7 @@ fn review(reported: &Reported) -> Command {
         name: reviewed.map_or_else(|| intern(&reported.name), |known| known.name.as_str()),
         arity: reported.arity,
         flags: reported.flags,
+        cost: Cost::of(&reported.name, reported.flags),
         keys: overlay::keys(reported).unwrap_or(Keys::None),
         action: match is_reviewed {
             true => overlay::action(reported),

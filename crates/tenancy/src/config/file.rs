@@ -87,6 +87,11 @@ macro_rules! with_tier_settings {
             $($own)*
             pub max_memory: Setting<ByteSize>,
             pub max_ops: Setting<NonZeroU64>,
+            pub max_bandwidth: Setting<ByteSize>,
+            pub when_over_rate: Setting<super::WhenOverRate>,
+            pub rate_burst: Setting<TimeSpan>,
+            pub max_clients: Setting<NonZeroU32>,
+            pub login_rate: Setting<NonZeroU32>,
             pub when_full: Setting<WhenFull>,
             pub weight: Setting<NonZeroU32>,
             pub placement: Setting<Placement>,

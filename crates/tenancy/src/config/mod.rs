@@ -5,6 +5,7 @@ mod diagnostic;
 mod file;
 pub mod kafka;
 mod pending;
+mod rates;
 mod resolve;
 mod scripts;
 mod secrets;
@@ -17,9 +18,10 @@ use std::time::Duration;
 
 pub use diagnostic::{Diagnostic, Source, parse_toml};
 use kafka::{KafkaSection, KafkaTenantSection};
+pub use rates::Rates;
 pub use scripts::{ScriptUser, Scripts};
 pub use secrets::SecretSetting;
-pub use values::{Endpoint, Placement, WhenFull};
+pub use values::{Endpoint, Placement, WhenFull, WhenOverRate};
 
 use crate::{ByteSize, Naming, PasswordHash, Secret, TenantId};
 
@@ -131,7 +133,7 @@ pub struct Tenant {
     pub tier: Option<String>,
     pub listen: Option<SocketAddr>,
     pub max_memory: Option<ByteSize>,
-    pub max_ops: Option<u64>,
+    pub rates: Rates,
     pub when_full: WhenFull,
     pub weight: u32,
     pub placement: Placement,

@@ -261,7 +261,7 @@ fn tenant(
         tier: value(&own.tier),
         listen,
         max_memory: inherited!(max_memory),
-        max_ops: inherited!(max_ops).map(u64::from),
+        rates: super::rates::resolve(source, own, tier)?,
         when_full: inherited!(when_full).unwrap_or_default(),
         weight: inherited!(weight).map_or(1, u32::from),
         placement: inherited!(placement).unwrap_or_default(),

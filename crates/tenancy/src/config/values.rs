@@ -46,6 +46,14 @@ pub enum Placement {
     Spread,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum WhenOverRate {
+    #[default]
+    Slow,
+    Reject,
+}
+
+words!(WhenOverRate { "slow" => Slow, "reject" => Reject });
 words!(WhenFull { "reject" => Reject, "evict" => Evict });
 words!(Placement { "pinned" => Pinned, "spread" => Spread });
 words!(Naming { "transparent" => Transparent, "prefixed" => Prefixed });
