@@ -20,6 +20,9 @@ const PAUSE: Duration = Duration::from_millis(10);
 /// again. A call can be dropped at any point.
 pub struct Client {
     pub pool: Arc<Pool>,
+    /// Nothing is sent once this says no. It is asked after connecting, so whoever ends the lease
+    /// and then kills the connections has stopped this client.
+    pub lease: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
     /// Without those that owe replies.
     idle: HashMap<Endpoint, Connection>,
     database: u8,
@@ -27,7 +30,7 @@ pub struct Client {
 
 impl Client {
     pub(crate) fn new(pool: Arc<Pool>) -> Self {
-        Self { pool, idle: HashMap::new(), database: 0 }
+        Self { pool, lease: None, idle: HashMap::new(), database: 0 }
     }
 
     /// Makes later commands go to this database.
@@ -155,6 +158,9 @@ impl Client {
             Some(connection) => connection,
             None => self.open(at).await.inspect_err(|_| self.pool.doubt_layout())?,
         };
+        if self.lease.as_ref().is_some_and(|holds| !holds()) {
+            return Err(Error::Unreachable("another gateway has taken over".into()));
+        }
         connection.send(commands).await?;
         Ok(connection)
     }

@@ -1,0 +1,67 @@
+//! What a server says of itself.
+
+use std::collections::HashMap;
+
+use cotenant_resp::Commands;
+use cotenant_snapshot::{Family, ServerVersion};
+use cotenant_tenancy::config::Endpoint;
+
+use crate::{Error, Keyspace, Result};
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Info(HashMap<String, String>);
+
+impl Info {
+    /// Redis 6.2 takes one section at a time.
+    pub async fn read(keyspace: &mut Keyspace, at: &Endpoint, sections: &[&str]) -> Result<Self> {
+        let mut commands = Commands::default();
+        sections.iter().for_each(|section| commands.add(&["INFO", section]));
+        let (replies, mut info) = (keyspace.ask(at, &commands).await?, Self::default());
+        for reply in replies.iter() {
+            info.add(Error::check(reply, &keyspace.pool.name)?.text().unwrap_or_default());
+        }
+        Ok(info)
+    }
+
+    /// Of each primary that holds the tenant's keys. There is at least one.
+    pub async fn read_all(keyspace: &mut Keyspace, sections: &[&str]) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for at in keyspace.primaries().await? {
+            all.push(Self::read(keyspace, &at, sections).await?);
+        }
+        Ok(all)
+    }
+
+    pub fn add(&mut self, text: &str) {
+        let fields = text.lines().filter_map(|line| line.split_once(':'));
+        self.0.extend(fields.map(|(name, value)| (name.to_owned(), value.to_owned())));
+    }
+
+    pub fn text(&self, name: &str) -> &str {
+        self.0.get(name).map_or("", String::as_str)
+    }
+
+    pub fn number(&self, name: &str) -> u64 {
+        self.text(name).parse().unwrap_or(0)
+    }
+
+    pub fn version(&self) -> Result<ServerVersion> {
+        (ServerVersion::parse(Family::Valkey, self.text("valkey_version")))
+            .or_else(|| ServerVersion::parse(Family::Redis, self.text("redis_version")))
+            .ok_or_else(|| Error::Failed("a server does not tell its version".into()))
+    }
+
+    pub fn keys_in(&self, database: u32) -> u64 {
+        self.count_in(database, "keys").unwrap_or(0)
+    }
+
+    pub fn count_in(&self, database: u32, what: &str) -> Option<u64> {
+        let mut counts = self.text(&format!("db{database}")).split(',');
+        counts.find_map(|count| count.strip_prefix(what)?.strip_prefix('=')?.parse().ok())
+    }
+
+    /// The server's own databases that hold keys.
+    pub fn databases(&self) -> impl Iterator<Item = u32> {
+        self.0.keys().filter_map(|name| name.strip_prefix("db")?.parse().ok())
+    }
+}

@@ -1,0 +1,70 @@
+//! What a move needs of the gateways. All of it concerns one tenant.
+
+use std::time::Duration;
+
+use cotenant_tenancy::{ByteSize, TenantId, config};
+
+use super::{Place, Record};
+use crate::{Databases, Journal, Lease, Result};
+
+/// What any gateway can answer, whichever of them runs the job.
+pub trait Registry: Send + Sync {
+    fn tenant(&self) -> &TenantId;
+
+    /// Where the tenant is. It asks the stored state, and no `switch` that was called earlier, by
+    /// any gateway, can take effect after it has returned: data is erased on its word.
+    fn place(&self) -> impl Future<Output = Result<Place>> + Send;
+
+    /// The tenant's SWAPDB map where it is now.
+    fn databases(&self) -> impl Future<Output = Result<Databases>> + Send;
+
+    fn max_memory(&self) -> Option<ByteSize>;
+
+    fn pool(&self, name: &str) -> Option<config::Pool>;
+
+    /// Another tenant that is on this exclusive pool, or is being moved to it.
+    fn other_tenant_on(&self, pool: &str) -> Option<TenantId>;
+
+    /// The local copy, or the default if there is none. It is asked for often.
+    fn record(&self) -> Record;
+
+    /// Changes the stored record, atomically: on a conflict `change` runs again on the newer one.
+    /// If that fails, nothing is stored. Afterwards `record` gives this one or a later one.
+    fn update(
+        &self,
+        change: impl Fn(&mut Record) -> Result<()> + Send + Sync,
+    ) -> impl Future<Output = Result<Record>> + Send;
+}
+
+/// All gateways, as the one that runs the job drives them.
+pub trait Gateways: Registry {
+    /// It ends before another gateway can take the job over. `update` fails once it has.
+    fn lease(&self) -> Lease;
+
+    /// Starts journals on all gateways, empty. Every write that runs after it has returned is
+    /// noted, a blocked client's too.
+    fn start_journals(&self) -> impl Future<Output = Result<()>> + Send;
+
+    /// Empties the journals into one. It notes every write that ran before this call and that no
+    /// earlier call gave *after it had run*: one that may still be in flight is given again later.
+    /// It is incomplete if a gateway may have taken writes that it cannot account for.
+    fn drain_journals(&self) -> impl Future<Output = Result<Journal>> + Send;
+
+    /// Has some reads repeated on this place, and counted in the journals, or stops that.
+    fn mirror_reads(&self, to: Option<&Place>) -> impl Future<Output = Result<()>> + Send;
+
+    /// Makes the tenant's requests wait. When it returns none is in flight, blocked ones included,
+    /// and any silent gateway is fenced. Should the job die, the hold ends soon after `limit`.
+    fn hold(&self, limit: Duration) -> impl Future<Output = Result<()>> + Send;
+
+    /// Ends a hold without a switch. It does no harm when there is none.
+    fn release(&self) -> impl Future<Output = ()> + Send;
+
+    /// Places the tenant there and ends the hold. It changes nothing if any gateway's hold has
+    /// ended. A shared target gets the tenant's own settings as they are, the SWAPDB map among
+    /// them; an exclusive one has its databases in order already.
+    fn switch(&self, to: &Place) -> impl Future<Output = Result<()>> + Send;
+
+    /// Stops the journals and the mirroring. It does no harm when there are none.
+    fn stop_journals(&self) -> impl Future<Output = ()> + Send;
+}
