@@ -6,6 +6,8 @@ use crate::{Cost, Keys};
 pub struct Command {
     /// In lower case; a subcommand is `object|encoding`.
     pub name: &'static str,
+    /// Its place among the known commands, the same in every table.
+    pub number: u16,
     /// The argument count with the name, or its minimum when negative.
     pub arity: i32,
     pub flags: Flags,
@@ -15,6 +17,9 @@ pub struct Command {
 }
 
 impl Command {
+    /// The number of every command that is not among the known ones.
+    pub const OF_A_MODULE: u16 = 511;
+
     #[inline(always)]
     pub fn accepts(&self, arguments: usize) -> bool {
         let (given, wanted) = (arguments as i64, i64::from(self.arity));
@@ -38,6 +43,8 @@ impl Flags {
     pub const NO_AUTH: Self = Self(1 << 7);
     pub const NO_MULTI: Self = Self(1 << 8);
     pub const MODULE: Self = Self(1 << 9);
+    /// Ours: each value in its reply is a hit, and each null a miss.
+    pub const LOOKUP: Self = Self(1 << 10);
     /// Ours: DEL, on a server that can free the memory on another thread instead.
     pub const AS_UNLINK: Self = Self(1 << 14);
     /// Ours: it can return all of a collection, and be read in slices instead.

@@ -13,6 +13,7 @@ mod cost;
 pub mod glob;
 mod keys;
 mod overlay;
+pub mod policy;
 mod reported;
 mod rewrite;
 mod strip;

@@ -7,8 +7,18 @@ use crate::{Action, Flags, Keys, Local, Names, Refusal, Reported, Script, Subscr
 const MODULE_FAMILIES: [&str; 6] = ["json.", "bf.", "cf.", "cms.", "topk.", "tdigest."];
 
 pub(crate) fn is_reviewed_module(command: &Reported) -> bool {
-    command.flags.has(Flags::MODULE)
-        && MODULE_FAMILIES.iter().any(|family| command.name.starts_with(family))
+    command.flags.has(Flags::MODULE) && is_of_reviewed_family(&command.name)
+}
+
+pub(crate) fn is_of_reviewed_family(name: &str) -> bool {
+    MODULE_FAMILIES.iter().any(|family| name.starts_with(family))
+}
+
+pub(crate) fn lookup(name: &str) -> Flags {
+    match name {
+        "get" | "getex" | "getdel" | "mget" | "hget" | "hmget" => Flags::LOOKUP,
+        _ => Flags::default(),
+    }
 }
 
 /// The keys of a command, where the server's description is missing or wrong.

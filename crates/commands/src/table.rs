@@ -1,7 +1,7 @@
 //! Looking up a request's command.
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 
 use cotenant_resp::Request;
 
@@ -164,8 +164,9 @@ fn review(reported: &Reported) -> Command {
     };
     Command {
         name: reviewed.map_or_else(|| intern(&reported.name), |known| known.name.as_str()),
+        number: number(&reported.name),
         arity: reported.arity,
-        flags: reported.flags,
+        flags: reported.flags | overlay::lookup(&reported.name),
         cost: Cost::of(&reported.name, reported.flags),
         keys: overlay::keys(reported).unwrap_or(Keys::None),
         action: match is_reviewed {
@@ -173,6 +174,12 @@ fn review(reported: &Reported) -> Command {
             false => Action::Refuse(Refusal::Unreviewed),
         },
     }
+}
+
+fn number(name: &String) -> u16 {
+    static NAMES: LazyLock<Vec<&String>> = LazyLock::new(|| known_commands().keys().collect());
+    assert!(NAMES.len() < Command::OF_A_MODULE.into(), "`Command::OF_A_MODULE` must be raised");
+    NAMES.binary_search(&name).map_or(Command::OF_A_MODULE, |at| at as u16)
 }
 
 /// Keeps each name that a server reports, once, so that a `Command` can be copied freely.

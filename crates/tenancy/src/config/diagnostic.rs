@@ -83,7 +83,7 @@ pub(super) fn read(path: &Path) -> Result<String, Diagnostic> {
 }
 
 /// Names the likely meaning of a misspelt name, or else all the choices.
-pub(super) fn suggest<'a>(wrong: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
+pub fn suggest<'a>(wrong: &str, choices: impl IntoIterator<Item = &'a str>) -> String {
     let choices: Vec<&str> = choices.into_iter().collect();
     let likeness = |choice: &str| {
         strsim::normalized_damerau_levenshtein(&wrong.to_lowercase(), &choice.to_lowercase())

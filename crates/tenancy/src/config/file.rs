@@ -7,7 +7,9 @@ use std::path::PathBuf;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::billing::{Prices, UsageSection};
 use super::kafka::{KafkaSection, KafkaTenantSection};
+use super::policy::{Percent, Ttl, TtlRuleSection};
 use super::values::{Endpoint, Listen, Placement, WhenFull};
 use crate::{ByteSize, Naming, PasswordHash, Secret, TenantId, TimeSpan};
 
@@ -24,6 +26,12 @@ pub(super) struct File {
     #[serde(default)]
     pub limits: LimitsSection,
     #[serde(default)]
+    pub metrics: MetricsSection,
+    #[serde(default)]
+    pub usage: UsageSection,
+    #[serde(default)]
+    pub prices: Prices,
+    #[serde(default)]
     pub pools: BTreeMap<Spanned<String>, PoolSection>,
     #[serde(default)]
     pub tiers: BTreeMap<String, TierSection>,
@@ -39,6 +47,12 @@ pub(super) struct AdminSection {
     pub token: Setting<Secret>,
     pub token_env: Setting<String>,
     pub token_file: Setting<PathBuf>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct MetricsSection {
+    pub max_tenants: Option<usize>,
 }
 
 #[derive(Default, Deserialize)]
@@ -100,6 +114,17 @@ macro_rules! with_tier_settings {
             pub script_budget: Setting<TimeSpan>,
             pub script_cooldown: Setting<u16>,
             pub trusted: Setting<bool>,
+            pub max_value: Setting<ByteSize>,
+            pub max_elements: Setting<NonZeroU32>,
+            pub allow_commands: Option<Vec<Spanned<String>>>,
+            pub deny_commands: Option<Vec<Spanned<String>>>,
+            pub default_ttl: Setting<Ttl>,
+            pub max_ttl: Setting<Ttl>,
+            pub ttl_jitter: Setting<Percent>,
+            pub ttl_rules: Option<Vec<Spanned<TtlRuleSection>>>,
+            pub slowlog_threshold: Setting<TimeSpan>,
+            #[serde(default)]
+            pub prices: Prices,
             #[serde(default)]
             pub kafka: KafkaTenantSection,
         }

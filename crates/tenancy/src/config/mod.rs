@@ -1,10 +1,12 @@
 //! The configuration: checked, with secrets read and tier defaults applied.
 
 mod admin_access;
+mod billing;
 mod diagnostic;
 mod file;
 pub mod kafka;
 mod pending;
+mod policy;
 mod rates;
 mod resolve;
 mod scripts;
@@ -16,8 +18,10 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
-pub use diagnostic::{Diagnostic, Source, parse_toml};
+pub use billing::{Billing, Price, Prices};
+pub use diagnostic::{Diagnostic, Source, parse_toml, suggest};
 use kafka::{KafkaSection, KafkaTenantSection};
+pub use policy::{Policy, TtlRule};
 pub use rates::Rates;
 pub use scripts::{ScriptUser, Scripts};
 pub use secrets::SecretSetting;
@@ -32,6 +36,12 @@ pub struct Config {
     pub workers: Option<usize>,
     pub admin: Option<Admin>,
     pub limits: Limits,
+    /// How many tenants get metrics of their own.
+    pub metrics_tenants: usize,
+    pub billing: Billing,
+    /// The names in allow and deny lists, each with the error to give if it is unknown. The command
+    /// table, which this crate cannot see, checks them.
+    pub command_names: BTreeMap<String, Diagnostic>,
     pub pools: BTreeMap<String, Pool>,
     pub tiers: BTreeMap<String, Tier>,
     pub tenants: BTreeMap<TenantId, Tenant>,
@@ -139,5 +149,7 @@ pub struct Tenant {
     pub placement: Placement,
     pub naming: Naming,
     pub scripts: Scripts,
+    pub policy: Policy,
+    pub slowlog_threshold: Duration,
     pub kafka: KafkaTenantSection,
 }

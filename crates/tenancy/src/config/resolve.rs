@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::ops::Range;
+use std::time::Duration;
 
 use toml::Spanned;
 
@@ -58,6 +59,9 @@ pub(super) fn config(source: &Source, file: File) -> Result<Config> {
         workers: value(&file.workers).map(|workers| workers.get() as usize),
         admin: file.admin.as_ref().map(|section| admin(source, section)).transpose()?,
         limits: limits(source, &file.limits)?,
+        metrics_tenants: file.metrics.max_tenants.unwrap_or(500),
+        billing: super::billing::resolve(source, &file)?,
+        command_names: super::policy::command_names(source, &file),
         pools,
         tiers: file.tiers.into_iter().map(|(name, section)| (name, tier(section))).collect(),
         tenants,
@@ -267,6 +271,8 @@ fn tenant(
         placement: inherited!(placement).unwrap_or_default(),
         naming: inherited!(naming).unwrap_or_default(),
         scripts: super::scripts::resolve(source, own, tier)?,
+        policy: super::policy::resolve(source, own, tier)?,
+        slowlog_threshold: inherited!(slowlog_threshold).map_or(Duration::from_millis(10), |t| t.0),
         kafka: own.kafka.clone().or(&tier.kafka),
     })
 }
