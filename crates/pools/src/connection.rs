@@ -1,11 +1,13 @@
 //! One connection to one server.
 
 use std::io::ErrorKind;
+use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_resp::{Commands, Frame, Frames, Protocol, ReplyScanner};
 use cotenant_tenancy::Secret;
 use cotenant_tenancy::config::{self, Endpoint};
+use cotenant_tls::{Connector, SILENT_SERVER, Transport, explain};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
@@ -49,6 +51,7 @@ pub fn cause_of(error: &[u8]) -> String {
 pub struct Dialer {
     pub username: Option<String>,
     pub password: Option<Secret>,
+    pub tls: Option<Arc<Connector>>,
     /// What CLIENT LIST shows.
     pub name: String,
 }
@@ -56,7 +59,8 @@ pub struct Dialer {
 impl Dialer {
     pub fn new(settings: &config::Pool, name: &str) -> Self {
         let (username, password) = (settings.username.clone(), settings.password.clone());
-        Self { username, password, name: name.into() }
+        let tls = settings.tls.as_ref().map(Connector::start);
+        Self { username, password, tls, name: name.into() }
     }
 
     /// The user and password. A server without a password takes any.
@@ -76,10 +80,20 @@ impl Dialer {
     }
 
     pub async fn open(&self, endpoint: &Endpoint, protocol: Protocol) -> Result<Connection, Error> {
+        let mut stage = "connecting timed out";
         let opening = async {
+            let lost = |error| Error::Lost(format!("{endpoint}: {}", explain(&error)));
             let connected = TcpStream::connect((endpoint.host.as_str(), endpoint.port)).await;
-            let stream = (connected.and_then(|stream| stream.set_nodelay(true).map(|()| stream)))
-                .map_err(|error| Error::Lost(format!("{endpoint}: {error}")))?;
+            let socket = connected.map_err(lost)?;
+            socket.set_nodelay(true).map_err(lost)?;
+            let stream = match &self.tls {
+                None => Box::new(socket),
+                Some(tls) => {
+                    stage = SILENT_SERVER;
+                    tls.connect(&endpoint.host, socket).await.map_err(lost)?
+                }
+            };
+            stage = "no answer to HELLO";
             let mut connection = Connection {
                 stream,
                 endpoint: endpoint.clone(),
@@ -95,14 +109,14 @@ impl Dialer {
         };
         match timeout(CONNECT_TIMEOUT, opening).await {
             Ok(opened) => opened.map_err(|error| Error::Unreachable(error.to_string())),
-            Err(_) => Err(Error::Unreachable(format!("{endpoint}: connecting timed out"))),
+            Err(_) => Err(Error::Unreachable(format!("{endpoint}: {stage}"))),
         }
     }
 }
 
 /// After an error, or a `call` that was dropped, it is out of step and must be dropped too.
 pub struct Connection {
-    stream: TcpStream,
+    stream: Box<dyn Transport>,
     endpoint: Endpoint,
     /// How long the server may be silent while a reply is due.
     pub patience: Duration,
@@ -157,6 +171,7 @@ impl Connection {
         self.input.is_empty()
             && self
                 .stream
+                .socket()
                 .try_read(&mut [0])
                 .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
     }
@@ -180,7 +195,7 @@ impl Connection {
         self.input.reserve(16 << 10);
         match self.stream.read_buf(&mut self.input).await {
             Ok(0) => Err(self.lost("the server closed the connection")),
-            read => read.map(drop).map_err(|error| self.lost(error)),
+            read => read.map(drop).map_err(|error| self.lost(explain(&error))),
         }
     }
 

@@ -29,6 +29,8 @@ pub enum ProtocolError {
     TooManyArguments(usize),
     #[error("invalid bulk length: the limit for a request is {0} bytes")]
     TooLarge(usize),
+    #[error("this port does not take TLS")]
+    Tls,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -119,6 +121,10 @@ impl RequestParser {
         input: &[u8],
         limits: RequestLimits,
     ) -> Result<Option<(Request<'a>, usize)>, ProtocolError> {
+        // The start of a handshake. Its client would wait for us while we waited for a line's end.
+        if input.starts_with(&[0x16, 0x03]) {
+            return Err(ProtocolError::Tls);
+        }
         let longest = limits.bytes.min(MAX_INLINE_BYTES);
         let window = &input[..input.len().min(longest)];
         let Some(offset) = memchr::memchr(b'\n', &window[self.position..]) else {

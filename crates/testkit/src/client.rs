@@ -1,8 +1,11 @@
 //! A blocking client that sends exactly what it is told to.
 
-use std::io::{self, BufReader, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::sync::Arc;
 use std::time::Duration;
+
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use crate::Value;
 
@@ -17,7 +20,30 @@ pub fn encode<T: AsRef<[u8]>>(args: &[T]) -> Vec<u8> {
     out
 }
 
-pub struct Client(BufReader<TcpStream>);
+trait Wire: Read + Write + Send + Sync {
+    fn socket(&self) -> &TcpStream;
+
+    fn end_tls(&mut self) {}
+}
+
+impl Wire for TcpStream {
+    fn socket(&self) -> &TcpStream {
+        self
+    }
+}
+
+impl Wire for StreamOwned<ClientConnection, TcpStream> {
+    fn socket(&self) -> &TcpStream {
+        &self.sock
+    }
+
+    fn end_tls(&mut self) {
+        self.conn.send_close_notify();
+        self.flush().expect("send close_notify");
+    }
+}
+
+pub struct Client(BufReader<Box<dyn Wire>>);
 
 impl Client {
     #[track_caller]
@@ -25,11 +51,25 @@ impl Client {
         let stream = TcpStream::connect(("127.0.0.1", port)).expect("connect");
         stream.set_nodelay(true).expect("set nodelay");
         stream.set_read_timeout(Some(Duration::from_secs(60))).expect("set a timeout");
-        Self(BufReader::new(stream))
+        Self(BufReader::new(Box::new(stream)))
+    }
+
+    /// The server's certificate must have the name `localhost`.
+    pub fn connect_tls(port: u16, config: Arc<ClientConfig>) -> io::Result<Self> {
+        let mut socket = Self::connect(port).stream().try_clone()?;
+        let name = "localhost".try_into().expect("a name");
+        let mut session = ClientConnection::new(config, name).map_err(io::Error::other)?;
+        session.complete_io(&mut socket)?;
+        Ok(Self(BufReader::new(Box::new(StreamOwned::new(session, socket)))))
+    }
+
+    /// Says that nothing more will be sent, and leaves the socket open.
+    pub fn end_tls(&mut self) {
+        self.0.get_mut().end_tls();
     }
 
     pub fn stream(&self) -> &TcpStream {
-        self.0.get_ref()
+        self.0.get_ref().socket()
     }
 
     /// Runs a command whose arguments are separated by spaces.
@@ -74,7 +114,8 @@ impl Client {
 
     #[track_caller]
     pub fn write(&mut self, bytes: &[u8]) {
-        self.0.get_mut().write_all(bytes).expect("write");
+        let wire = self.0.get_mut();
+        wire.write_all(bytes).and_then(|()| wire.flush()).expect("write");
     }
 
     #[track_caller]

@@ -4,6 +4,7 @@
 //! skipped one. The client shares no code with the gateway, so it can serve as an oracle.
 
 mod broker;
+mod certificates;
 mod client;
 mod deployments;
 mod golden;
@@ -13,6 +14,7 @@ mod server;
 mod value;
 
 pub use broker::Broker;
+pub use certificates::{Authority, Issued};
 pub use client::{Client, encode};
 pub use deployments::{Cluster, Sentinels};
 pub use golden::assert_generated;

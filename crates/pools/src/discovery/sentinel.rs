@@ -106,9 +106,10 @@ async fn relay_events(dialer: Dialer, at: Endpoint, doubts: watch::Sender<()>) {
 }
 
 pub async fn follow(finder: Finder, settings: Sentinels, doubts: watch::Sender<()>) {
-    let Sentinels { addresses, master, username, password } = settings;
-    let asker =
-        Finder { dialer: Dialer { username, password, ..finder.dialer.clone() }, ..finder.clone() };
+    let Sentinels { addresses, master, tls, username, password } = settings;
+    let tls = tls.as_deref().map(cotenant_tls::Connector::start);
+    let dialer = Dialer { username, password, tls, ..finder.dialer.clone() };
+    let asker = Finder { dialer, ..finder.clone() };
     let (sender, mut answers) = mpsc::channel(64);
     let mut pollers = HashMap::<Endpoint, JoinSet<()>>::new();
     let (mut believed, mut failed) = (None::<Opinion>, HashSet::new());

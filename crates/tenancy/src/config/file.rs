@@ -23,6 +23,7 @@ pub(super) struct File {
     pub state_pool: Setting<String>,
     pub state_dir: Setting<PathBuf>,
     pub admin: Setting<AdminSection>,
+    pub tls: Option<super::tls::TlsSection>,
     #[serde(default)]
     pub limits: LimitsSection,
     #[serde(default)]
@@ -47,6 +48,7 @@ pub(super) struct AdminSection {
     pub token: Setting<Secret>,
     pub token_env: Setting<String>,
     pub token_file: Setting<PathBuf>,
+    pub tls: Option<super::tls::AdminTlsSection>,
 }
 
 #[derive(Default, Deserialize)]
@@ -85,6 +87,13 @@ pub(super) struct PoolSection {
     pub sentinel_password_file: Setting<PathBuf>,
     pub cluster: Setting<Vec<Endpoint>>,
     pub exclusive: Setting<bool>,
+    pub tls: Setting<bool>,
+    pub sentinel_tls: Option<bool>,
+    pub tls_ca_file: Setting<PathBuf>,
+    pub tls_cert_file: Setting<PathBuf>,
+    pub tls_key_file: Setting<PathBuf>,
+    pub tls_server_name: Setting<String>,
+    pub tls_verify: Setting<super::Verify>,
     pub username: Option<String>,
     pub password: Setting<Secret>,
     pub password_env: Setting<String>,
@@ -140,6 +149,9 @@ with_tier_settings!(TenantSection {
     pub password_env: Setting<String>,
     pub password_file: Setting<PathBuf>,
     pub password_hash: Setting<PasswordHash>,
+    #[serde(default)]
+    pub client_names: Vec<Spanned<String>>,
+    pub tls: Setting<bool>,
     pub backend_user: Setting<String>,
     pub backend_password: Setting<Secret>,
     pub backend_password_env: Setting<String>,

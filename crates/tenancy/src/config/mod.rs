@@ -11,6 +11,7 @@ mod rates;
 mod resolve;
 mod scripts;
 mod secrets;
+mod tls;
 mod values;
 
 use std::collections::BTreeMap;
@@ -25,7 +26,8 @@ pub use policy::{Policy, TtlRule};
 pub use rates::Rates;
 pub use scripts::{ScriptUser, Scripts};
 pub use secrets::SecretSetting;
-pub use values::{Endpoint, Placement, WhenFull, WhenOverRate};
+pub use tls::{ClientTls, KeyPair, PemFile, ServerTls, client_name};
+pub use values::{Endpoint, Placement, Verify, WhenFull, WhenOverRate};
 
 use crate::{ByteSize, Naming, PasswordHash, Secret, TenantId};
 
@@ -35,6 +37,7 @@ pub struct Config {
     pub listen: Option<SocketAddr>,
     pub workers: Option<usize>,
     pub admin: Option<Admin>,
+    pub tls: Option<ServerTls>,
     pub limits: Limits,
     /// How many tenants get metrics of their own.
     pub metrics_tenants: usize,
@@ -66,6 +69,7 @@ impl Config {
 pub struct Admin {
     pub listen: SocketAddr,
     pub token: Secret,
+    pub tls: Option<ServerTls>,
 }
 
 /// Bounds on what clients can make one gateway hold or wait for.
@@ -106,7 +110,7 @@ impl Default for Limits {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Pool {
     pub topology: Topology,
-    pub tls: bool,
+    pub tls: Option<ClientTls>,
     pub exclusive: bool,
     pub username: Option<String>,
     pub password: Option<Secret>,
@@ -124,6 +128,7 @@ pub struct Sentinels {
     pub addresses: Vec<Endpoint>,
     /// The name under which they watch the primary.
     pub master: String,
+    pub tls: Option<Box<ClientTls>>,
     pub username: Option<String>,
     pub password: Option<Secret>,
 }
@@ -138,6 +143,10 @@ pub struct Tier {
 pub struct Tenant {
     /// `None` for a tenant that is reached only through its own loopback port, or only uses Kafka.
     pub password: Option<PasswordHash>,
+    /// A client whose certificate has one of these names needs no password.
+    pub client_names: Vec<String>,
+    /// Whether its own port takes TLS.
+    pub tls: bool,
     /// `None` in a file without pools.
     pub pool: Option<String>,
     pub tier: Option<String>,

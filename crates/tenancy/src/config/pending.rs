@@ -14,7 +14,7 @@ impl Pool {
             Topology::Sentinel(_) => Some("Sentinel pools are not supported yet"),
             Topology::Cluster(_) => Some("cluster pools are not supported yet"),
             _ if self.exclusive => Some("exclusive pools are not supported yet"),
-            _ if self.tls => Some("TLS to a pool is not supported yet"),
+            _ if self.tls.is_some() => Some("TLS to a pool is not supported yet"),
             Topology::Standalone(_) => None,
         }
     }

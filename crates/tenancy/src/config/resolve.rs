@@ -25,7 +25,9 @@ const MAX_WORKERS: u32 = 1024;
 pub(super) fn config(source: &Source, file: File) -> Result<Config> {
     check_gateway(source, &file)?;
     check_addresses(source, &file)?;
+    super::tls::check_tenants(source, &file)?;
     let mut warnings = pending::warnings(source, &file);
+    warnings.extend(super::tls::warnings(source, &file));
 
     let mut pools = BTreeMap::new();
     for (name, section) in &file.pools {
@@ -58,6 +60,7 @@ pub(super) fn config(source: &Source, file: File) -> Result<Config> {
         listen: value(&file.listen).map(|listen| listen.0),
         workers: value(&file.workers).map(|workers| workers.get() as usize),
         admin: file.admin.as_ref().map(|section| admin(source, section)).transpose()?,
+        tls: file.tls.as_ref().map(|section| section.resolve(source)).transpose()?,
         limits: limits(source, &file.limits)?,
         metrics_tenants: file.metrics.max_tenants.unwrap_or(500),
         billing: super::billing::resolve(source, &file)?,
@@ -103,7 +106,8 @@ fn check_addresses(source: &Source, file: &File) -> Result<()> {
     let admin = file.admin.iter().flat_map(|admin| &admin.get_ref().listen);
     let own_ports = file.tenants.values().flat_map(|tenant| &tenant.listen);
     let mut taken: BTreeMap<u16, Vec<SocketAddr>> = BTreeMap::new();
-    for listen in file.listen.iter().chain(admin).chain(own_ports) {
+    let tls = file.tls.iter().flat_map(|tls| &tls.listen);
+    for listen in file.listen.iter().chain(tls).chain(admin).chain(own_ports) {
         let address = listen.get_ref().0;
         let overlaps = |other: &SocketAddr| {
             *other == address || other.ip().is_unspecified() || address.ip().is_unspecified()
@@ -119,14 +123,18 @@ fn check_addresses(source: &Source, file: &File) -> Result<()> {
 }
 
 pub(super) fn admin(source: &Source, section: &Spanned<AdminSection>) -> Result<Admin> {
-    let AdminSection { listen, token, token_env, token_file } = section.get_ref();
+    let AdminSection { listen, token, token_env, token_file, tls } = section.get_ref();
     let token = SecretSetting { name: "token", inline: token, env: token_env, file: token_file };
     let token = token.read(source)?.ok_or_else(|| {
         (source.at(section.span(), "the admin listener has no token"))
             .help("add `token`, `token_env` or `token_file`")
     })?;
     let listen = value(listen).map_or((Ipv4Addr::LOCALHOST, 9380).into(), |listen| listen.0);
-    Ok(Admin { listen, token: token.into_inner() })
+    Ok(Admin {
+        listen,
+        token: token.into_inner(),
+        tls: tls.as_ref().map(|tls| tls.resolve(source)),
+    })
 }
 
 fn limits(source: &Source, section: &LimitsSection) -> Result<Limits> {
@@ -181,9 +189,9 @@ fn pool(source: &Source, name: &Spanned<String>, section: &PoolSection) -> Resul
         file: password_file,
     };
     let (url, password) = (url.read(source)?, password.read(source)?);
-    let with = |topology| Pool {
+    let with = |topology, tls| Pool {
         topology,
-        tls: false,
+        tls,
         exclusive: value(&section.exclusive).unwrap_or(false),
         username: section.username.clone(),
         password: value(&password),
@@ -193,7 +201,8 @@ fn pool(source: &Source, name: &Spanned<String>, section: &PoolSection) -> Resul
         (Some(text), None, None, None) => {
             let url = ServerUrl::parse(text.get_ref().expose())
                 .map_err(|message| source.at(text.span(), message))?;
-            let pool = with(Topology::Standalone(url.endpoint));
+            let [tls, _] = super::tls::of_pool(source, section, Some(url.tls))?;
+            let pool = with(Topology::Standalone(url.endpoint), tls);
             if (url.password.is_some() && pool.password.is_some())
                 || (url.username.is_some() && pool.username.is_some())
             {
@@ -202,7 +211,7 @@ fn pool(source: &Source, name: &Spanned<String>, section: &PoolSection) -> Resul
             }
             let (username, password) =
                 (url.username.or(pool.username), url.password.or(pool.password));
-            Ok(Pool { tls: url.tls, username, password, ..pool })
+            Ok(Pool { username, password, ..pool })
         }
         (None, Some(addresses), Some(master), None) => {
             let password = SecretSetting {
@@ -213,9 +222,15 @@ fn pool(source: &Source, name: &Spanned<String>, section: &PoolSection) -> Resul
             };
             let (username, password) =
                 (section.sentinel_username.clone(), value(&password.read(source)?));
-            Ok(with(Topology::Sentinel(Sentinels { addresses, master, username, password })))
+            let [of_servers, tls] = super::tls::of_pool(source, section, None)?;
+            let sentinels =
+                Sentinels { addresses, master, tls: tls.map(Box::new), username, password };
+            Ok(with(Topology::Sentinel(sentinels), of_servers))
         }
-        (None, None, None, Some(seeds)) => Ok(with(Topology::Cluster(seeds))),
+        (None, None, None, Some(seeds)) => {
+            let [tls, _] = super::tls::of_pool(source, section, None)?;
+            Ok(with(Topology::Cluster(seeds), tls))
+        }
         _ => Err((source.at(name.span(), "it is not clear where this pool's servers are"))
             .help("give exactly one of `url`, `cluster`, or `sentinels` with `master`")),
     }
@@ -247,7 +262,8 @@ fn tenant(
         (password, hash) => password.map(|password| password.get_ref().hash()).or(value(hash)),
     };
     let listen = value(&own.listen).map(|listen| listen.0);
-    if password.is_none() && !pools.is_empty() && !listen.is_some_and(|at| at.ip().is_loopback()) {
+    let has_credential = password.is_some() || !own.client_names.is_empty();
+    if !has_credential && !pools.is_empty() && !listen.is_some_and(|at| at.ip().is_loopback()) {
         return Err(source.at(id.span(), "this tenant has no password").help(
             "add `password`, `password_env`, `password_file` or `password_hash`; \
              only a tenant with its own `listen` on loopback can go without",
@@ -262,6 +278,8 @@ fn tenant(
     Ok(Tenant {
         password,
         pool: first_placement(source, pools, id.span(), own, tier)?,
+        client_names: super::tls::client_names(own),
+        tls: value(&own.tls).unwrap_or(file.tls.is_some()),
         tier: value(&own.tier),
         listen,
         max_memory: inherited!(max_memory),

@@ -55,8 +55,19 @@ pub enum WhenOverRate {
 
 words!(WhenOverRate { "slow" => Slow, "reject" => Reject });
 words!(WhenFull { "reject" => Reject, "evict" => Evict });
+words!(Verify { "full" => Full, "ca" => Ca, "none" => None });
 words!(Placement { "pinned" => Pinned, "spread" => Spread });
 words!(Naming { "transparent" => Transparent, "prefixed" => Prefixed });
+
+/// What is checked of a server's certificate.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Verify {
+    /// Its authority and its name.
+    #[default]
+    Full,
+    Ca,
+    None,
+}
 
 /// An address to listen on.
 #[derive(Clone, Copy, Deserialize)]
