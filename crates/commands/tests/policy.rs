@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use cotenant_commands::Table;
 use cotenant_commands::policy::{Breach, Rules, check_names};
+use cotenant_commands::{Flags, Table};
 use cotenant_resp::RequestBuf;
 use cotenant_tenancy::config::Config;
 use rand::prelude::*;
@@ -139,7 +139,8 @@ fn no_arguments_make_a_policy_panic() {
     let rng = &mut StdRng::seed_from_u64(1);
     for settings in ["ttl_jitter = '100%'", "max_ttl = '1s'\nmax_value = 3\nmax_elements = 1"] {
         let (judge, mut changed) = (Judge::new(settings), 0);
-        for command in judge.1.commands().iter().cycle().take(100_000) {
+        let writes = judge.1.commands().iter().filter(|command| command.flags.has(Flags::WRITE));
+        for command in writes.cycle().take(100_000) {
             let mut args = Vec::from_iter(command.name.split('|'));
             args.extend((0..rng.random_range(0..7)).map(|_| *words.choose(rng).unwrap()));
             if judge.1.resolve(RequestBuf::new(&args).request()).is_ok() {
