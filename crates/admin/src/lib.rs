@@ -4,6 +4,7 @@
 
 mod metrics;
 mod tenants;
+mod tls;
 
 use std::sync::Arc;
 
@@ -24,12 +25,14 @@ use tokio::net::TcpListener;
 pub struct Admin {
     gateway: Arc<Gateway>,
     token: Arc<RwLock<Option<PasswordHash>>>,
+    /// To be set before it serves.
+    pub tls: Option<Arc<cotenant_tls::Server>>,
 }
 
 impl Admin {
     /// It accepts no token until it is given one.
     pub fn new(gateway: Arc<Gateway>) -> Self {
-        Self { gateway, token: Arc::default() }
+        Self { gateway, token: Arc::default(), tls: None }
     }
 
     pub fn set_token(&self, token: Option<&Secret>) {
@@ -44,7 +47,10 @@ impl Admin {
             .layer(middleware::from_fn_with_state(self.clone(), require_token))
             .route("/healthz", get(async || "alive\n"))
             .route("/readyz", get(readiness));
-        axum::serve(listener, routes.with_state(self)).await
+        match (self.tls.clone(), routes.with_state(self)) {
+            (None, routes) => axum::serve(listener, routes).await,
+            (Some(tls), routes) => axum::serve(tls::TlsPort::new(listener, tls), routes).await,
+        }
     }
 }
 

@@ -4,15 +4,14 @@
 use std::fmt;
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use cotenant_tenancy::Secret;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName};
-use rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use cotenant_tenancy::config::ClientTls;
+use cotenant_tls::Connector;
+use rustls::StreamOwned;
 use url::{Position, Url};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -20,7 +19,7 @@ const MAX_RESPONSE_BYTES: u64 = 1 << 30;
 
 pub struct Origin {
     url: Url,
-    tls: Option<Arc<ClientConfig>>,
+    tls: Option<Arc<Connector>>,
 }
 
 impl fmt::Display for Origin {
@@ -30,10 +29,11 @@ impl fmt::Display for Origin {
 }
 
 impl Origin {
-    pub fn new(url: Url, authorities: Option<&Path>) -> anyhow::Result<Self> {
+    /// Without `trust`, it trusts the system's authorities.
+    pub fn new(url: Url, trust: Option<ClientTls>) -> anyhow::Result<Self> {
         let is_tls = url.scheme() == "https";
-        ensure!(is_tls || authorities.is_none(), "--admin-ca needs an https:// address");
-        Ok(Self { tls: is_tls.then(|| trusting(authorities)).transpose()?, url })
+        ensure!(is_tls || trust.is_none(), "--admin-ca needs an https:// address");
+        Ok(Self { tls: is_tls.then(|| Connector::start(&trust.unwrap_or_default())), url })
     }
 
     /// The path and query of a request, below the URL's own path.
@@ -73,9 +73,7 @@ impl Origin {
             None => round_trip(socket, &request),
             Some(tls) => {
                 let host = self.url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-                let name = ServerName::try_from(host.to_owned())?;
-                let session = ClientConnection::new(tls.clone(), name)?;
-                round_trip(StreamOwned::new(session, socket), &request)
+                round_trip(StreamOwned::new(tls.session(host)?, socket), &request)
             }
         };
         let response = response.map_err(|error| match error.kind() {
@@ -101,24 +99,6 @@ impl Origin {
         socket.set_write_timeout(Some(timeout))?;
         Ok(socket)
     }
-}
-
-fn trusting(authorities: Option<&Path>) -> anyhow::Result<Arc<ClientConfig>> {
-    let certificates = match authorities {
-        None => rustls_native_certs::load_native_certs().certs,
-        Some(path) => (CertificateDer::pem_file_iter(path).and_then(Iterator::collect))
-            .with_context(|| format!("cannot read certificates from {}", path.display()))?,
-    };
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates);
-    if roots.is_empty() {
-        bail!("there is no certificate to trust: give a PEM file with --admin-ca");
-    }
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but needs no CMake")]
-    let provider = Arc::new(rustls::crypto::ring::default_provider());
-    let config =
-        ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()))
 }
 
 fn round_trip(mut stream: impl Read + Write, request: &str) -> io::Result<Vec<u8>> {

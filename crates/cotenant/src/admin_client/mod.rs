@@ -10,7 +10,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use clap::Args;
 use cotenant_tenancy::Secret;
-use cotenant_tenancy::config::Admin;
+use cotenant_tenancy::config::{Admin, ClientTls, PemFile, ServerTls};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use url::Url;
@@ -50,6 +50,14 @@ impl AdminFlags {
             (None, Some(file)) => parse_url(&url_of(file))?,
             (None, None) => bail!("which gateway? Give --config FILE or --admin URL"),
         };
+        let trust = match (&self.admin_ca, &self.admin, &file) {
+            (Some(path), ..) => Some(ClientTls {
+                ca: Some(PemFile::of_flag("--admin-ca", path)),
+                ..ClientTls::default()
+            }),
+            (None, None, Some(file)) => file.tls.as_ref().map(ServerTls::for_local_client),
+            _ => None,
+        };
         // A variable left in the shell for another gateway must not override this one's file.
         let given_token = given_token.filter(|_| self.token_file.is_some() || self.admin.is_some());
         let token = given_token.or(file.map(|file| file.token)).with_context(|| {
@@ -58,7 +66,7 @@ impl AdminFlags {
         if token.expose().contains(char::is_control) {
             bail!("the admin token holds a line break or another control character");
         }
-        let origin = Origin::new(url, self.admin_ca.as_deref())?;
+        let origin = Origin::new(url, trust)?;
         Ok(AdminClient { origin, token, timeout: Duration::from_secs(60) })
     }
 
@@ -84,7 +92,7 @@ fn url_of(admin: &Admin) -> String {
         IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
         _ => {}
     }
-    format!("http://{address}")
+    format!("{}://{address}", if admin.tls.is_some() { "https" } else { "http" })
 }
 
 /// Errors do not quote the text, which could hold a token.

@@ -44,6 +44,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             if config.listen.is_none() && config.kafka.is_none() && config.tenants.is_empty() {
                 return Err(cotenant_gateway::Error::NothingToServe.into());
             }
+            cotenant_tls::check(&config)?;
             config.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
             let (pools, tenants) = (config.pools.len(), config.tenants.len());
             println!("{} is valid (pools: {pools}, tenants: {tenants})", file.config.display());

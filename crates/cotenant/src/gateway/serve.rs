@@ -31,11 +31,12 @@ impl StopSignals {
 
 pub async fn start(config: &Config) -> anyhow::Result<(Arc<Gateway>, Admin)> {
     let gateway = Arc::new(Gateway::start(config)?);
-    let admin = Admin::new(gateway.clone());
+    let mut admin = Admin::new(gateway.clone());
     if let Some(settings) = &config.admin {
         let listener = (TcpListener::bind(settings.listen).await)
             .with_context(|| format!("cannot listen on {} for [admin]", settings.listen))?;
         admin.set_token(Some(&settings.token));
+        admin.tls = settings.tls.as_ref().map(cotenant_tls::Server::start).transpose()?;
         tokio::spawn(admin.clone().serve(listener));
     }
     Ok((gateway, admin))
@@ -83,9 +84,18 @@ fn reload(path: &Path, first: &Config, gateway: &Gateway, admin: &Admin) -> anyh
     let config = load(path)?;
     gateway.reload(&config)?;
     admin.set_token(config.admin.as_ref().map(|admin| &admin.token));
-    let fixed = |config: &Config| (config.workers, config.admin.as_ref().map(|admin| admin.listen));
+    if let Some((tls, settings)) =
+        admin.tls.as_ref().zip(config.admin.as_ref().and_then(|admin| admin.tls.as_ref()))
+    {
+        tls.configure(settings);
+    }
+    let fixed = |config: &Config| {
+        (config.workers, config.admin.as_ref().map(|admin| (admin.listen, admin.tls.is_some())))
+    };
     if fixed(&config) != fixed(first) {
-        tracing::warn!("`workers` and the admin listener's address change only on a restart");
+        tracing::warn!(
+            "`workers`, the admin address and whether it takes TLS change only on a restart"
+        );
     }
     Ok(config.tenants.len())
 }
