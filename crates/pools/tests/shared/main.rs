@@ -1,6 +1,7 @@
 //! What gateways share through their pools, against real servers.
 
 mod fleet;
+mod store;
 
 use std::path::Path;
 use std::sync::Arc;
