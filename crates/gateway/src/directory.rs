@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use cotenant_tenancy::TenantId;
 use cotenant_tenancy::config::{Config, Limits};
+use cotenant_tenancy::{KeyLayout, TenantId};
+use tokio::runtime::Handle;
 
 use crate::Error;
 use crate::backend::Pool;
@@ -18,7 +19,13 @@ pub struct Directory {
 
 impl Directory {
     /// Keeps the live state of whatever `current` already has, and changes none of it.
-    pub fn new(config: &Config, current: Option<&Self>) -> Result<Self, Error> {
+    pub fn new(
+        config: &Config,
+        current: Option<&Self>,
+        gateway_name: &str,
+        control: &Handle,
+    ) -> Result<Self, Error> {
+        let _on_control = control.enter();
         config.listen.ok_or(Error::NothingToServe)?;
         let pools: BTreeMap<_, _> = config
             .pools
@@ -26,20 +33,27 @@ impl Directory {
             .map(|(name, settings)| {
                 let kept =
                     current.and_then(|c| c.pools.get(name)).filter(|p| p.settings == *settings);
-                (name.clone(), kept.cloned().unwrap_or_else(|| Arc::new(Pool::new(name, settings))))
+                (
+                    name.clone(),
+                    kept.cloned()
+                        .unwrap_or_else(|| Arc::new(Pool::new(name, settings, gateway_name))),
+                )
             })
             .collect();
         let tenants = config.tenants.iter().map(|(id, settings)| {
             let stranding = |setting| Err(Error::WouldStrandData(id.clone(), setting));
+            let pool = &pools[settings.pool.as_ref().ok_or(Error::NothingToServe)?];
+            let layout = KeyLayout::on(&pool.settings, settings.placement);
             let tenant = match current.and_then(|current| current.tenants.get(id)) {
                 Some(kept) if kept.settings().pool != settings.pool => return stranding("pool"),
                 Some(kept) if kept.settings().naming != settings.naming => {
                     return stranding("naming");
                 }
+                Some(kept) if kept.namespace.layout != layout => return stranding("placement"),
                 Some(kept) => kept.clone(),
                 None => {
-                    let tenant = Tenant::new(id, settings).ok_or(Error::NothingToServe)?;
-                    let records = pools[&tenant.pool].records.lock();
+                    let tenant = Tenant::new(id, settings, pool, layout);
+                    let records = pool.records.lock();
                     tenant.set_stored(
                         records.by_tenant.get(id.as_str()).copied().unwrap_or_default(),
                     );

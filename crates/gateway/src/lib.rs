@@ -10,14 +10,17 @@
 //! What must stay true:
 //! - A link's replies are matched to requests by position alone. If that is ever in doubt, the
 //!   link is closed and nothing more is delivered from it.
-//! - A client's requests are in flight on one link at a time, so they run in order.
-//! - A request is written to a link once. After a failure the client is told whether it may have run.
+//! - A client's requests are in flight on one link at a time, so they run in order. Over a
+//!   cluster's shards, that holds for each slot.
+//! - A request is sent again only if a server has said that it did not run. After a failure the
+//!   client is told whether it may have run.
 //! - A shared link is never paused for one client.
 
 mod accept;
 mod backend;
 mod buffer;
 mod client;
+mod control;
 mod directory;
 mod local;
 mod messaging;
@@ -39,9 +42,10 @@ use cotenant_tenancy::config::Config;
 use parking_lot::Mutex;
 
 use accept::Acceptor;
+use control::Control;
 use directory::Directory;
 use shared::Shared;
-pub use status::{PoolStatus, Status, TenantStatus};
+pub use status::{NodeStatus, PoolStatus, Status, TenantStatus};
 use worker::Worker;
 
 #[derive(Debug, thiserror::Error)]
@@ -61,22 +65,25 @@ pub struct Gateway {
     shared: Arc<Shared>,
     acceptor: Mutex<Option<Acceptor>>,
     workers: Mutex<Vec<JoinHandle<()>>>,
+    _control: Control,
 }
 
 impl Gateway {
     /// Returns once it listens. Pools are connected to in the background.
     pub fn start(config: &Config) -> Result<Self, Error> {
-        let directory = Directory::new(config, None)?;
+        let control = Control::start()?;
+        let name = format!("{:012x}", rand::random::<u64>() >> 16);
+        let directory = Directory::new(config, None, &name, &control.handle)?;
         let count =
             config.workers.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
-        let (shared, inboxes) = Shared::new(directory, count)?;
+        let (shared, inboxes) = Shared::new(name, control.handle.clone(), directory, count)?;
         let acceptor = Acceptor::start(shared.clone(), config)?;
         let workers = inboxes.into_iter().map(|inbox| {
             let shared = shared.clone();
             thread::Builder::new().name("worker".into()).spawn(|| Worker::new(shared, inbox).run())
         });
         let workers = Mutex::new(workers.collect::<Result<_, _>>()?);
-        Ok(Self { shared, acceptor: Mutex::new(Some(acceptor)), workers })
+        Ok(Self { shared, acceptor: Mutex::new(Some(acceptor)), workers, _control: control })
     }
 
     /// The address of the port that all tenants share, unless the gateway is draining.
@@ -88,7 +95,8 @@ impl Gateway {
     pub fn reload(&self, config: &Config) -> Result<(), Error> {
         let acceptor = self.acceptor.lock();
         let Some(acceptor) = acceptor.as_ref() else { return Ok(()) };
-        let directory = Directory::new(config, Some(&self.shared.directory()))?;
+        let Shared { name, control, .. } = &*self.shared;
+        let directory = Directory::new(config, Some(&self.shared.directory()), name, control)?;
         acceptor.listen(config, || self.shared.publish(directory, config))?;
         self.shared.tell_workers(Worker::apply_directory);
         Ok(())

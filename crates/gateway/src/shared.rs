@@ -9,6 +9,7 @@ use cotenant_commands::Table;
 use cotenant_tenancy::config::Config;
 use mio::{Poll, Waker};
 use parking_lot::{Mutex, RwLock};
+use tokio::runtime::Handle;
 
 use crate::client::Reason;
 use crate::directory::Directory;
@@ -20,6 +21,8 @@ pub type Job = Box<dyn FnOnce(&mut Worker) + Send>;
 pub struct Shared {
     /// Tells this process's backend connections from those of other gateways.
     pub name: String,
+    /// Runs everything but the request path.
+    pub control: Handle,
     directory: RwLock<Arc<Directory>>,
     pub workers: Vec<Mailbox>,
     /// For clients whose server is not known: before login, or if it was never reached.
@@ -55,7 +58,12 @@ impl Mailbox {
 }
 
 impl Shared {
-    pub fn new(directory: Directory, workers: usize) -> io::Result<(Arc<Self>, Vec<Inbox>)> {
+    pub fn new(
+        name: String,
+        control: Handle,
+        directory: Directory,
+        workers: usize,
+    ) -> io::Result<(Arc<Self>, Vec<Inbox>)> {
         let pair = |index| {
             let (poll, (sender, jobs)) = (Poll::new()?, mpsc::channel());
             let waker = Waker::new(poll.registry(), MAILBOX)?;
@@ -63,7 +71,8 @@ impl Shared {
         };
         let (workers, inboxes) = (0..workers).map(pair).collect::<io::Result<_>>()?;
         let shared = Self {
-            name: format!("{:012x}", rand::random::<u64>() >> 16),
+            name,
+            control,
             directory: RwLock::new(Arc::new(directory)),
             workers,
             known_commands: Arc::new(Table::known()),

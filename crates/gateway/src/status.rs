@@ -21,11 +21,19 @@ pub struct Status {
 #[derive(Debug, Serialize)]
 pub struct PoolStatus {
     pub name: String,
+    /// Whether any of its primaries can be used.
     pub up: bool,
-    /// Why it is not up.
+    /// Why one cannot.
     pub problem: Option<String>,
     /// Such as `redis 8.8.0`.
     pub server: Option<String>,
+    pub primaries: Vec<NodeStatus>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct NodeStatus {
+    pub address: String,
+    pub problem: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -48,9 +56,21 @@ impl Status {
     pub(crate) fn of(shared: &Shared) -> Self {
         let directory = shared.directory();
         let pools = directory.pools.values().map(|pool| {
-            let problem = pool.problem.lock().clone();
-            let server = pool.facts().map(|facts| format!("{} {}", facts.server, facts.version));
-            PoolStatus { name: pool.name.clone(), up: problem.is_none(), problem, server }
+            let primaries = pool.primaries();
+            let nodes = primaries.iter().flatten().map(|server| NodeStatus {
+                address: server.endpoint.to_string(),
+                problem: server.problem(),
+            });
+            let nodes: Vec<_> = nodes.collect();
+            PoolStatus {
+                name: pool.name.clone(),
+                up: nodes.iter().any(|node| node.problem.is_none()),
+                problem: primaries
+                    .err()
+                    .or_else(|| nodes.iter().find_map(|node| node.problem.clone())),
+                server: pool.facts().map(|facts| format!("{} {}", facts.server, facts.version)),
+                primaries: nodes,
+            }
         });
         let tenants = directory.tenants.values().map(|tenant| TenantStatus {
             id: tenant.id.clone(),

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use cotenant_tenancy::{DATABASES, Namespace, Prefix, TenantId, config};
+use cotenant_tenancy::{DATABASES, KeyLayout, Namespace, Prefix, TenantId, config};
 use parking_lot::RwLock;
 
-use crate::backend::{LinkId, NodeId, Stored};
+use crate::backend::{LinkId, NodeId, Pool, Routes, RoutesId, Stored};
 use crate::local::LoginThrottle;
 use crate::messaging::ExtraListeners;
 use crate::scripts::{LocalScripts, TenantScripts};
@@ -18,6 +18,8 @@ pub struct Tenant {
     pub id: TenantId,
     pub pool: String,
     pub namespace: Namespace,
+    pub is_on_cluster: bool,
+    pub home_slot: u16,
     settings: RwLock<Arc<config::Tenant>>,
     /// The map in `stored`, where the fast path can read it without a lock.
     databases: AtomicU64,
@@ -37,12 +39,14 @@ pub struct Tenant {
 }
 
 impl Tenant {
-    /// `None` for a tenant without a pool.
-    pub fn new(id: &TenantId, settings: &config::Tenant) -> Option<Self> {
-        Some(Self {
+    pub fn new(id: &TenantId, settings: &config::Tenant, pool: &Pool, layout: KeyLayout) -> Self {
+        let namespace = Namespace::new(id, settings.naming, layout);
+        Self {
             id: id.clone(),
-            pool: settings.pool.clone()?,
-            namespace: Namespace::new(id, settings.naming, cotenant_tenancy::KeyLayout::Plain),
+            pool: pool.name.clone(),
+            is_on_cluster: pool.is_cluster(),
+            home_slot: namespace.home_slot(),
+            namespace,
             settings: RwLock::new(Arc::new(settings.clone())),
             databases: DatabaseMap::IDENTITY.0.into(),
             stored: RwLock::default(),
@@ -55,7 +59,17 @@ impl Tenant {
             buffered_bytes: 0.into(),
             logins: LoginThrottle::default(),
             scripts: TenantScripts::new(id),
-        })
+        }
+    }
+
+    /// Whether its keys may be on several servers.
+    pub fn is_spread(&self) -> bool {
+        self.is_on_cluster && self.namespace.layout != KeyLayout::Pinned
+    }
+
+    #[inline]
+    pub fn is_held(&self) -> bool {
+        self.held.load(Acquire)
     }
 
     pub fn own_links(&self) -> usize {
@@ -125,7 +139,8 @@ impl DatabaseMap {
 /// A tenant as one worker sees it. Counting here costs no atomic operation.
 pub struct LocalTenant {
     pub shared: Arc<Tenant>,
-    pub node: NodeId,
+    pub routes: RoutesId,
+    node: Cell<NodeId>,
     pub commands: Cell<u64>,
     pub connections: Cell<u64>,
     /// The link that carries its clients' subscriptions.
@@ -136,10 +151,21 @@ pub struct LocalTenant {
 }
 
 impl LocalTenant {
-    pub fn new(shared: Arc<Tenant>, node: NodeId) -> Self {
+    /// The primary of its home slot: the one that has all its keys, unless it is spread.
+    #[inline]
+    pub fn node(&self) -> NodeId {
+        self.node.get()
+    }
+
+    pub fn follow(&self, routes: &Routes) {
+        self.node.set(routes.node_of(self.home_slot));
+    }
+
+    pub fn new(shared: Arc<Tenant>, id: RoutesId, routes: &Routes) -> Self {
         Self {
+            node: routes.node_of(shared.home_slot).into(),
             shared,
-            node,
+            routes: id,
             local_scripts: LocalScripts::default(),
             commands: Cell::new(0),
             connections: Cell::new(0),

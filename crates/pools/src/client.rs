@@ -8,11 +8,10 @@ use cotenant_resp::{Commands, Frame, Frames, Protocol};
 use cotenant_tenancy::config::{Endpoint, Topology};
 use tokio::time::{Instant, sleep};
 
-use crate::{Connection, Error, Pool, Redirect};
+use crate::{Chase, Connection, Error, Pool, Redirect};
 
 /// How long a command waits for its slot to stop moving.
 const PATIENCE: Duration = Duration::from_secs(10);
-const PAUSE: Duration = Duration::from_millis(10);
 
 /// One task's connections, in RESP2, opened as they are needed. Outside a cluster slots are ignored.
 ///
@@ -105,7 +104,7 @@ impl Client {
                 }
             }
             self.pool.doubt_layout();
-            sleep(PAUSE).await;
+            sleep(Chase::LONGEST_PAUSE).await;
         }
     }
 
@@ -121,35 +120,15 @@ impl Client {
         from: &Endpoint,
         out: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        let Some(mut redirect) = Redirect::of(first.raw(), from) else {
-            out.extend(first.raw());
-            return Ok(());
-        };
-        let (mut owner, deadline) = (from.clone(), Instant::now() + PATIENCE);
-        for hop in 0.. {
-            if hop > 1 {
-                sleep(PAUSE).await;
-            }
-            let (at, mut again) = match redirect {
-                Redirect::Moved(target) => {
-                    self.pool.doubt_layout();
-                    owner = target.clone();
-                    (target, Commands::default())
-                }
-                Redirect::Ask(target) => (target, Commands::one(&["ASKING"])),
-                Redirect::TryAgain => (owner.clone(), Commands::default()),
-            };
-            again.add_encoded(command.raw());
-            let replies = self.call_on(&at, &again).await?;
-            let reply = Frames::new(&replies).last().map_or(&[][..], Frame::raw);
-            match Redirect::of(reply, &at) {
-                Some(next) if Instant::now() < deadline => redirect = next,
-                _ => {
-                    out.extend(reply);
-                    break;
-                }
-            }
+        let (mut reply, mut from) = (first.raw().to_vec(), from.clone());
+        let mut chase = Chase::new(from.clone(), PATIENCE);
+        while let Some(hop) = chase.next(&self.pool, &mut reply, &from) {
+            sleep(hop.pause).await;
+            let replies = self.call_on(&hop.at, &hop.commands(command.raw())).await?;
+            reply = Frames::new(&replies).last().map_or(Vec::new(), |last| last.raw().to_vec());
+            from = hop.at;
         }
+        out.extend(reply);
         Ok(())
     }
 

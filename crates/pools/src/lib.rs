@@ -16,4 +16,4 @@ pub use connection::{Connection, Dialer, Error, cause_of};
 pub use fleet::{Answers, Fleet, Message};
 pub use layout::{Layout, Shard};
 pub use pool::{Discovered, Pool};
-pub use redirect::Redirect;
+pub use redirect::{Chase, Hop, Redirect};

@@ -1,6 +1,11 @@
 //! The errors by which a cluster's node says that a command has not run, and where it can.
 
+use std::time::Duration;
+
+use cotenant_resp::Commands;
 use cotenant_tenancy::config::Endpoint;
+
+use crate::Pool;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Redirect {
@@ -33,6 +38,64 @@ impl Redirect {
             ("-ASK", Some(target)) => Self::Ask(target),
             _ => Self::TryAgain,
         })
+    }
+}
+
+/// Follows one command's redirects.
+pub struct Chase {
+    owner: Endpoint,
+    hops: u32,
+    patience: Duration,
+}
+
+/// Where and when to send the command next.
+pub struct Hop {
+    pub at: Endpoint,
+    pub is_asking: bool,
+    pub pause: Duration,
+}
+
+impl Chase {
+    pub const LONGEST_PAUSE: Duration = Duration::from_millis(32);
+    /// Unlike the server's redirects, it names no address.
+    pub const GIVEN_UP: &[u8] =
+        b"-TRYAGAIN The keys are moving between servers: the command did not run\r\n";
+
+    /// The command was first sent to `owner`. Its pauses add up to `patience` at most.
+    pub fn new(owner: Endpoint, patience: Duration) -> Self {
+        Self { owner, hops: 0, patience }
+    }
+
+    /// `None` when the reply is final, or has been replaced by `GIVEN_UP`.
+    pub fn next(&mut self, pool: &Pool, reply: &mut Vec<u8>, from: &Endpoint) -> Option<Hop> {
+        let redirect = Redirect::of(reply, from)?;
+        // The first two hops may be all that it takes: to the new owner, and on from there.
+        let pause = Duration::from_millis((1 << self.hops.min(16)) / 4).min(Self::LONGEST_PAUSE);
+        let Some(patience) = self.patience.checked_sub(pause) else {
+            *reply = Self::GIVEN_UP.to_vec();
+            return None;
+        };
+        (self.hops, self.patience) = (self.hops + 1, patience);
+        let (at, is_asking) = match redirect {
+            Redirect::Moved(owner) => {
+                pool.doubt_layout();
+                self.owner = owner;
+                (&self.owner, false)
+            }
+            Redirect::Ask(ref target) => (target, true),
+            Redirect::TryAgain => (&self.owner, false),
+        };
+        Some(Hop { at: at.clone(), is_asking, pause })
+    }
+}
+
+impl Hop {
+    /// The last reply to these is the command's.
+    pub fn commands(&self, command: &[u8]) -> Commands {
+        let mut commands =
+            if self.is_asking { Commands::one(&["ASKING"]) } else { Commands::default() };
+        commands.add_encoded(command);
+        commands
     }
 }
 

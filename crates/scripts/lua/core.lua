@@ -116,6 +116,8 @@ local function run(body, keys, args)
   if outside ~= '' and redis.acl_check_cmd('exists', outside) then
     return { err = "NOPERM Scripts are refused: the backend user can reach others' keys" }
   end
+  -- On a cluster, the last key is the gateway's own.
+  if #keys > 0 and string.sub(keys[#keys], 1, #stored) ~= stored then keys[#keys] = nil end
   for index = 1, #keys do keys[index] = visible .. string.sub(keys[index], #stored + 1) end
   prefix = visible == '' and stored or nil
   budget, cotenant_ticks, started = budget + 0, 400, clock()

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use cotenant_commands::{Reported, Table};
+use cotenant_pools::cause_of;
 use cotenant_resp::{Frame, Frames};
 
-use super::stored::synchronize;
-use super::{Commands, Failure, LinkId, Pool, call};
-use crate::request::Stop;
+use super::{Commands, Failure, LinkId, Pool, Server, call};
+use crate::worker::task::with;
 
 pub struct Facts {
     /// `redis` or `valkey`.
@@ -28,7 +28,8 @@ impl Facts {
     /// The inner error says why the server cannot back a shared pool.
     pub async fn learn(
         link: LinkId,
-        pool: &Arc<Pool>,
+        pool: &Pool,
+        server: &Server,
     ) -> Result<Result<Arc<Self>, String>, Failure> {
         let limits = [
             "proto-max-bulk-len",
@@ -44,18 +45,17 @@ impl Facts {
             return Err(Failure::MayHaveRun);
         };
         let text = |name| hello.field(name).and_then(Frame::text).unwrap_or_default();
-        if let Some(problem) = unfit(text("version"), text("mode")) {
+        if let Some(problem) = unfit(pool, text("version"), text("mode")) {
             return Ok(Err(problem));
         }
-        // This also fails while the server is loading its data.
-        if let Err(Stop::Error(error)) = synchronize(link, pool).await {
-            return Ok(Err(error.escape_ascii().to_string()));
+        if let Err(problem) = check_up(link, pool, server).await? {
+            return Ok(Err(problem));
         }
 
         let mut lines = info.text().unwrap_or_default().lines();
         let run_id = lines.find_map(|line| line.strip_prefix("run_id:")).unwrap_or_default();
-        let table = match pool.facts().filter(|facts| !run_id.is_empty() && facts.run_id == run_id)
-        {
+        let known = server.facts().filter(|facts| !run_id.is_empty() && facts.run_id == run_id);
+        let table = match known {
             Some(facts) => facts.table.clone(),
             None => Arc::new(table(&call(link, Commands::one(&["COMMAND"])).await?)),
         };
@@ -82,14 +82,43 @@ impl Facts {
     }
 }
 
-fn unfit(version: &str, mode: &str) -> Option<String> {
-    let major: u32 = version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
-    if major < 7 {
-        Some(format!("a shared pool needs Redis 7.0 or Valkey 7.2 or later, and this is {version}"))
-    } else {
-        (mode != "standalone")
-            .then(|| format!("`url` is for a standalone server, and this one is in {mode} mode"))
+/// Reads the server's clock. The inner error says why it cannot take requests now.
+pub(super) async fn check_up(
+    link: LinkId,
+    pool: &Pool,
+    server: &Server,
+) -> Result<Result<(), String>, Failure> {
+    let asked_at = with(|worker| worker.now).await;
+    let replies = call(link, Commands::one(&["TIME"]).and(&["HELLO", "2"]).and(&["PING"])).await?;
+    let [time, hello, ping] = Frames::new(&replies).collect::<Vec<_>>()[..] else {
+        return Err(Failure::MayHaveRun);
+    };
+    let time = time.items().flat_map(|part| part.text()?.parse().ok());
+    if let [seconds, micros] = time.collect::<Vec<u64>>()[..] {
+        *server.clock.lock() = Some((asked_at, seconds * 1000 + micros / 1000));
     }
+    // A replica in a cluster redirects, which costs clients no error.
+    let is_replica = hello.field("role").and_then(Frame::text) == Some("replica");
+    Ok(match ping.error().filter(|error| error.starts_with(b"LOADING")) {
+        Some(error) => Err(cause_of(error)),
+        None if is_replica && !pool.is_cluster() => Err("it is a replica, not a primary".into()),
+        None => Ok(()),
+    })
+}
+
+fn unfit(pool: &Pool, version: &str, mode: &str) -> Option<String> {
+    let major: u32 = version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
+    let setting = match mode {
+        _ if major < 7 => {
+            return Some(format!(
+                "a shared pool needs Redis 7.0 or Valkey 7.2 or later, and this is {version}"
+            ));
+        }
+        "cluster" if !pool.is_cluster() => "cluster",
+        "sentinel" => "sentinels",
+        _ => return None,
+    };
+    Some(format!("it is in {mode} mode: list it under `{setting}`"))
 }
 
 /// A server that withholds COMMAND is taken to have every command; it refuses those it lacks.

@@ -5,6 +5,7 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Instant;
 
+use cotenant_pools::cause_of;
 use cotenant_resp::{Commands, Frames, Protocol, ReplyScanner};
 use mio::Interest;
 use mio::event::Event;
@@ -41,6 +42,8 @@ pub struct Link {
     /// Until HELLO is answered, only its own bytes are sent: how many of them are left.
     greeting_left: Option<usize>,
     pub pending: VecDeque<Pending>,
+    /// The requests of the entries that follow redirects, until they are answered.
+    pub retained: Buffer,
     pub(super) scanner: ReplyScanner,
     /// The start of a length line that the last read cut short.
     pub(super) carried: Vec<u8>,
@@ -83,6 +86,9 @@ pub struct Pending {
     /// What it added to its client's flight.
     pub weight: usize,
     pub request_bytes: usize,
+    /// Its part of the link's `retained`.
+    pub retained_bytes: usize,
+    pub has_errors: bool,
 }
 
 pub type Shaper = Box<dyn FnOnce(&[u8], &mut Vec<u8>)>;
@@ -91,6 +97,8 @@ pub type Callback = Box<dyn FnOnce(&mut Worker, Result<&[u8], Failure>)>;
 pub enum Handler {
     /// Copies the replies to the client as they arrive.
     Forward,
+    /// What `Forward` becomes when a reply may be a redirect: collects its last so many replies.
+    Hold(u32),
     /// Turns the whole replies into the client's one.
     Shape(Shaper),
     Discard,
@@ -102,7 +110,15 @@ pub enum Handler {
 
 impl Pending {
     pub fn internal(replies: u32, handler: Handler) -> Self {
-        Self { replies, handler, client: None, weight: 0, request_bytes: 0 }
+        Self {
+            replies,
+            handler,
+            client: None,
+            weight: 0,
+            request_bytes: 0,
+            retained_bytes: 0,
+            has_errors: false,
+        }
     }
 }
 
@@ -155,12 +171,7 @@ impl Worker {
         stream.set_nodelay(true)?;
         let pool = &self.nodes[node].pool;
         let name = format!("cotenant-{}-{}", self.shared.name, self.index);
-        let version = protocol.version().to_string();
-        let mut hello = vec![b"HELLO", version.as_bytes(), b"SETNAME", name.as_bytes()];
-        if pool.settings.username.is_some() || pool.settings.password.is_some() {
-            hello.splice(2..2, [&b"AUTH"[..]].into_iter().chain(pool.login()));
-        }
-        let hello = Commands::one(&hello);
+        let hello = pool.servers.dialer.hello(protocol, &name);
         let id = self.links.insert(Link {
             stream,
             node,
@@ -174,6 +185,7 @@ impl Worker {
             out: Buffer::default(),
             greeting_left: Some(hello.bytes.len()),
             pending: VecDeque::new(),
+            retained: Buffer::default(),
             scanner: ReplyScanner::default(),
             carried: Vec::new(),
             collected: Vec::new(),
@@ -182,7 +194,7 @@ impl Worker {
             is_readable: false,
             hung_up: false,
             is_unflushed: false,
-            _counted: pool.open_links.clone(),
+            _counted: self.nodes[node].server.open_links.clone(),
             charged_to: None,
         });
         let (stream, interest) =
@@ -202,11 +214,8 @@ impl Worker {
     fn finish_greeting(&mut self, id: LinkId, reply: &[u8]) {
         let reply = Frames::new(reply).next();
         let Some(server_id) = reply.and_then(|reply| reply.field("id")?.int()) else {
-            // An unknown-command error would repeat the arguments, password and all.
-            let error = reply.and_then(|reply| reply.error()).unwrap_or_default();
-            let error = error.split(|byte| matches!(byte, b',' | b'\'')).next().unwrap_or_default();
-            return self
-                .fail_link(id, &format!("the server refused HELLO: {}", error.escape_ascii()));
+            let error = cause_of(reply.and_then(|reply| reply.error()).unwrap_or_default());
+            return self.fail_link(id, &format!("the server refused HELLO: {error}"));
         };
         let link = &mut self.links[id];
         (link.server_id, link.greeting_left) = (Some(server_id), None);

@@ -3,7 +3,7 @@
 use cotenant_resp::Protocol;
 
 use super::{Commands, Failure, Handler, LinkId, NodeId, NodeState, Role};
-use crate::client::ClientId;
+use crate::client::{ClientId, Wait};
 use crate::request::{Stop, Watch};
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
@@ -18,6 +18,7 @@ pub async fn on_errand<T>(
     protocol: Protocol,
     work: impl AsyncFnOnce(LinkId) -> Result<T, Stop>,
 ) -> Result<T, Stop> {
+    super::node::until_probed(node).await;
     let opened = with(move |worker| match worker.nodes[node].state {
         NodeState::Down => None,
         _ => worker.open_link(node, protocol, Role::Errand).ok(),
@@ -29,14 +30,19 @@ pub async fn on_errand<T>(
 }
 
 impl Worker {
-    /// The client's own link, which it gets if it has none. From then on it sends on no other.
-    pub fn own_link(&mut self, id: ClientId) -> Result<LinkId, Stop> {
-        if self.clients[id].own_link.is_some() {
-            return self.link_for(id);
+    /// The client's own link to this node, which it gets if it has none. From then on it sends
+    /// to that node on no other.
+    pub fn own_link(&mut self, id: ClientId, node: NodeId) -> Result<LinkId, Stop> {
+        let held = self.clients[id].own_link;
+        if let Some(own) = held.filter(|own| self.links[*own].node == node) {
+            return Ok(own);
         }
         self.require_idle(id)?;
+        if let Some(elsewhere) = self.clients[id].own_link {
+            self.fail_link(elsewhere, "its client needs another server");
+        }
         let (tenant, protocol) = (self.tenant(id)?, self.clients[id].session.protocol);
-        let link = self.tenant_link(&tenant, protocol, Role::Own(id))?;
+        let link = self.tenant_link(&tenant, node, protocol, Role::Own(id))?;
         self.clients[id].own_link = Some(link);
         Ok(link)
     }
@@ -45,15 +51,18 @@ impl Worker {
     pub fn tenant_link(
         &mut self,
         tenant: &LocalTenant,
+        node_id: NodeId,
         protocol: Protocol,
         role: Role,
     ) -> Result<LinkId, Stop> {
-        let node = &mut self.nodes[tenant.node];
-        if node.state != NodeState::Up {
-            return Err(Failure::NotSent.into());
+        let node = &mut self.nodes[node_id];
+        match node.state {
+            NodeState::Up => {}
+            NodeState::Connecting => return Err(Stop::Wait(Wait::Parked)),
+            NodeState::Down => return Err(Failure::NotSent.into()),
         }
         // No tenant takes more than it leaves for the others.
-        let room = node.pool.room_for_links() + node.spare.len();
+        let room = node.server.room_for_links() + node.spare.len();
         let (held, limit) = (tenant.own_links(), self.directory.limits.tenant_links);
         if held >= limit.min(room) {
             let cause = if held >= limit { "tenant_links" } else { "the server's maxclients" };
@@ -64,7 +73,7 @@ impl Worker {
         let spare = node.spare.iter().rposition(|spare| self.links[*spare].protocol == protocol);
         let id = match spare.map(|index| node.spare.remove(index)) {
             Some(link) => link,
-            None => self.open_link(tenant.node, protocol, role).map_err(|error| {
+            None => self.open_link(node_id, protocol, role).map_err(|error| {
                 tracing::warn!(pool = tenant.pool, %error, "cannot open a link");
                 Failure::NotSent
             })?,
@@ -94,7 +103,7 @@ impl Worker {
         {
             let link = &mut self.links[released];
             let node = &mut self.nodes[link.node];
-            if !link.is_reusable || node.spare.len() >= MAX_SPARE {
+            if !link.is_reusable || node.state != NodeState::Up || node.spare.len() >= MAX_SPARE {
                 return self.retire_link(released);
             }
             (link.role, link.heard_at, link.charged_to) = (Role::Spare, self.now, None);

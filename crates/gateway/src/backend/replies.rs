@@ -3,10 +3,12 @@
 use std::io::{ErrorKind, Read};
 use std::mem;
 
+use cotenant_pools::Redirect;
 use cotenant_resp::{Encode, Frames};
 
 use super::{Failure, Handler, LinkId, Pending, Role};
 use crate::client::{ClientId, Reason, Ticket, Wait};
+use crate::request::{Detour, Held};
 use crate::worker::Worker;
 
 impl Worker {
@@ -58,33 +60,107 @@ impl Worker {
                 continue;
             }
             let head = link.pending.front_mut().ok_or("the server sent a reply to no request")?;
-            // A push can come between any two replies.
-            let most = if link.has_pushes { 1 } else { head.replies };
+            let is_watched = head.retained_bytes > 0 && matches!(head.handler, Handler::Forward);
+            if is_watched
+                && !link.scanner.is_mid_reply()
+                && let Some((client, _)) = head.client
+                && (input[0] == b'-' || self.clients[client].detours.is_some())
+            {
+                head.handler = Handler::Hold(head.replies);
+            }
+            // A push can come between any two replies, and any reply can be a redirect.
+            let one_by_one = link.has_pushes || is_watched;
+            let most = if one_by_one { 1 } else { head.replies };
             let scanned = link.scanner.scan(input, most).map_err(|_| "malformed reply")?;
             let bytes;
             (bytes, input) = input.split_at(scanned.bytes);
             head.replies -= scanned.replies;
+            head.has_errors |= scanned.errors > 0;
             if let (Handler::Forward, Some((client, ticket))) = (&head.handler, head.client) {
                 let client = &mut self.clients[client];
                 client.flight.observe(bytes.len(), scanned.replies);
                 self.spares.lend(&mut client.outbox.ready);
                 client.outbox.write(ticket, |out| out.raw(bytes));
+                if is_watched && scanned.replies > 0 && head.replies > 0 && !input.is_empty() {
+                    continue;
+                }
             }
             let Some(done) = link.pending.pop_front_if(|head| head.replies == 0) else {
-                let has_more = link.has_pushes && scanned.replies > 0;
+                let has_more = one_by_one && scanned.replies > 0;
                 link.carried.extend(if has_more { &[] } else { input });
                 self.hold_partial(id, bytes);
                 if has_more { continue } else { break }
             };
-            if link.collected.is_empty() {
-                self.complete(done, bytes)?;
+            let mut whole = mem::take(&mut link.collected);
+            whole.extend(if whole.is_empty() { &[] } else { bytes });
+            let replies = if whole.is_empty() { bytes } else { &whole };
+            if done.retained_bytes == 0 {
+                self.complete(done, replies)?;
             } else {
-                let mut whole = mem::take(&mut link.collected);
-                whole.extend(bytes);
-                self.complete(done, &whole)?;
+                self.complete_or_detour(id, done, replies)?;
             }
         }
         Ok(())
+    }
+
+    /// For requests that a cluster may have redirected.
+    #[inline]
+    fn complete_or_detour(
+        &mut self,
+        id: LinkId,
+        done: Pending,
+        replies: &[u8],
+    ) -> Result<(), &'static str> {
+        let link = &mut self.links[id];
+        let is_redirected =
+            || done.has_errors && Frames::new(replies).any(|reply| Redirect::starts(reply.raw()));
+        let owner = done.client.map(|(client, _)| client).filter(|client| {
+            !matches!(done.handler, Handler::Forward)
+                && (self.clients[*client].detours.is_some() || is_redirected())
+        });
+        let Some(client) = owner else {
+            link.retained.consume(done.retained_bytes);
+            return self.complete(done, replies);
+        };
+        let requests = link.retained.unread()[..done.retained_bytes].to_vec();
+        link.retained.consume(done.retained_bytes);
+        let (node, protocol) = (link.node, link.protocol);
+        self.clients[client].flight.remove(done.weight, done.request_bytes);
+        self.detour(
+            client,
+            Detour::Plain(Held {
+                pending: done,
+                node,
+                protocol,
+                requests,
+                replies: replies.to_vec(),
+            }),
+        );
+        Ok(())
+    }
+
+    /// Hands over the final replies of an entry that has left its client's flight.
+    pub fn complete_held(&mut self, pending: Pending, replies: &[u8]) {
+        let Some((client, _)) = pending.client else { return };
+        self.clients[client].flight.runs += 1;
+        // Only `Expect` can fail, and it is never held.
+        let _ = self.complete(Pending { weight: 0, request_bytes: 0, ..pending }, replies);
+    }
+
+    /// Writes a whole reply that has a ticket of its own. `bytes` is about its size.
+    pub fn finish_reply(
+        &mut self,
+        id: ClientId,
+        ticket: Ticket,
+        bytes: usize,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let client = &mut self.clients[id];
+        client.flight.observe(bytes, 1);
+        self.spares.lend(&mut client.outbox.ready);
+        client.outbox.write(ticket, write);
+        client.outbox.finish(ticket);
+        self.flush_later(id);
     }
 
     /// Returns the input after the push, or `None` if the push goes on beyond it.
@@ -126,7 +202,9 @@ impl Worker {
             if is_unwanted || link.collected.len() > self.directory.limits.client_buffer.as_usize()
             {
                 link.collected = Vec::new();
-                let dropped = mem::replace(head, Pending::internal(head.replies, Handler::Discard));
+                let rest = Pending::internal(head.replies, Handler::Discard);
+                let dropped =
+                    mem::replace(head, Pending { retained_bytes: head.retained_bytes, ..rest });
                 return self.fail_pending(dropped, Failure::TooLarge, false);
             }
         }
@@ -145,6 +223,11 @@ impl Worker {
                 client.flight.observe(replies.len(), 1);
                 self.spares.lend(&mut client.outbox.ready);
                 client.outbox.write(ticket, |out| shape(replies, out));
+            }
+            (Handler::Hold(count), Some((client, ticket))) => {
+                let client = &mut self.clients[client];
+                client.flight.observe(replies.len(), count);
+                client.outbox.write(ticket, |out| out.raw(replies));
             }
             (Handler::Expect(expected), _) if replies != expected => {
                 return Err("a reply was not the one expected in its place");
@@ -171,6 +254,7 @@ impl Worker {
                 0
             }
             (Handler::Forward, _) => pending.replies,
+            (Handler::Hold(count), _) => count,
             _ => 1,
         };
         if let Some((client, ticket)) = pending.client {
@@ -184,9 +268,7 @@ impl Worker {
     fn land(&mut self, id: ClientId, ticket: Ticket, weight: usize, request_bytes: usize) {
         let client = &mut self.clients[id];
         client.outbox.finish(ticket);
-        client.flight.runs -= 1;
-        client.flight.weight -= weight;
-        client.flight.request_bytes -= request_bytes;
+        client.flight.remove(weight, request_bytes);
         client.held_elsewhere = 0;
         if client.wait == Wait::Replies {
             self.wake(id);

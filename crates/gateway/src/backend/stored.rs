@@ -7,11 +7,14 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use cotenant_resp::{Frame, Frames};
+use cotenant_pools::{Client, Error};
+use cotenant_resp::Frame;
+use cotenant_tenancy::slots::slot_of;
 
-use super::{Commands, LinkId, NodeId, NodeState, Pool, call, call_node};
+use super::{Commands, NodeState, Pool, call_slot};
 use crate::messaging::{EventClasses, enable_events};
 use crate::request::{Stop, single};
+use crate::shared::Shared;
 use crate::tenant::{DatabaseMap, LocalTenant};
 use crate::worker::Worker;
 use crate::worker::task::with;
@@ -50,15 +53,16 @@ pub struct Records {
     pub by_tenant: HashMap<String, Stored>,
     /// Counts this gateway's writes, so that a read which they overtook is ignored.
     writes: u64,
+    is_loaded: bool,
 }
 
 /// Saves a change. The caller holds the tenant, so changes come one at a time.
 pub async fn store(tenant: &Rc<LocalTenant>, stored: Stored) -> Result<(), Stop> {
     let record = Commands::one(&["HSET", KEY, tenant.id.as_str(), &stored.encode()]);
-    single(&call_node(tenant.node, record).await?)?;
+    single(&call_slot(tenant.routes, slot_of(KEY.as_bytes()), record).await?)?;
     let tenant = tenant.clone();
     with(move |worker| {
-        let mut records = worker.nodes[tenant.node].pool.records.lock();
+        let mut records = worker.routes[tenant.routes].pool.records.lock();
         records.by_tenant.insert(tenant.id.to_string(), stored);
         records.writes += 1;
         tenant.set_stored(stored);
@@ -68,26 +72,19 @@ pub async fn store(tenant: &Rc<LocalTenant>, stored: Stored) -> Result<(), Stop>
 }
 
 /// Takes up the server's records, and writes back any that it has lost, to eviction or a restart.
-/// It also reads the server's clock.
-pub(super) async fn synchronize(link: LinkId, pool: &Arc<Pool>) -> Result<(), Stop> {
-    let writes = pool.records.lock().writes;
-    let asked_at = with(|worker| worker.now).await;
-    let reply = call(link, Commands::one(&["HGETALL", KEY]).and(&["TIME"])).await?;
-    let time = Frames::new(&reply)
-        .skip(1)
-        .flat_map(Frame::items)
-        .flat_map(|part| part.text()?.parse().ok());
-    if let [seconds, micros] = time.collect::<Vec<u64>>()[..] {
-        *pool.clock.lock() = Some((asked_at, seconds * 1000 + micros / 1000));
-    }
+async fn synchronize(pool: &Pool, client: &mut Client, shared: &Shared) -> Result<(), Error> {
+    let (writes, slot) = (pool.records.lock().writes, slot_of(KEY.as_bytes()));
+    let reply = client.call(slot, &Commands::one(&["HGETALL", KEY])).await?;
     let decode = |(id, record): (Frame, Frame)| {
         Some((id.text()?.to_owned(), Stored::decode(record.text()?)?))
     };
-    let found: HashMap<_, _> = (single(&reply)?.pairs().map(decode).collect::<Option<_>>())
-        .ok_or_else(|| Stop::error(format!("{KEY} was written by a later version of cotenant")))?;
+    let [all] = Error::check_all(&reply)?;
+    let found: HashMap<_, _> =
+        (all.pairs().map(decode).collect::<Option<_>>()).ok_or_else(|| {
+            Error::Refused(format!("{KEY} was written by a later version of cotenant"))
+        })?;
 
-    let (directory, mut lost) =
-        (with(|worker| worker.shared.directory()).await, Commands::default());
+    let (directory, mut lost) = (shared.directory(), Commands::default());
     {
         let mut records = pool.records.lock();
         if records.writes != writes {
@@ -102,34 +99,48 @@ pub(super) async fn synchronize(link: LinkId, pool: &Arc<Pool>) -> Result<(), St
             tenant.inspect(|tenant| tenant.set_stored(stored));
             records.by_tenant.insert(id, stored);
         }
+        records.is_loaded = true;
     }
     if lost.count > 0 {
-        call(link, lost).await?;
+        client.call(slot, &lost).await?;
     }
     Ok(())
 }
 
+/// Before a node takes requests. In a cluster, one shard does not wait for another if it need not.
+pub(super) async fn load_records(pool: &Arc<Pool>) -> Result<(), String> {
+    if pool.settings.exclusive || (pool.is_cluster() && pool.records.lock().is_loaded) {
+        return Ok(());
+    }
+    let (pool, shared) = (pool.clone(), with(|worker| worker.shared.clone()).await);
+    let loading = shared.control.clone().spawn(async move {
+        synchronize(&pool, &mut *pool.records_client.lock().await, &shared).await
+    });
+    loading.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
+}
+
 impl Worker {
     /// Once a second, on one worker. Reading the records also keeps them from being evicted.
+    /// The next round tries again, and an unavailable server is reported elsewhere.
     pub fn keep_records(&mut self) {
+        let directory = self.directory.clone();
+        for pool in
+            directory.pools.values().filter(|pool| self.index == 0 && !pool.settings.exclusive)
+        {
+            let (kept, shared) = (pool.clone(), self.shared.clone());
+            self.shared.control.spawn(async move {
+                if let Ok(mut client) = kept.records_client.try_lock() {
+                    _ = synchronize(&kept, &mut client, &shared).await;
+                }
+            });
+        }
         let due =
             self.nodes.iter().filter(|(_, node)| self.index == 0 && node.state == NodeState::Up);
         for (node, pool) in due.map(|(id, node)| (id, node.pool.clone())).collect::<Vec<_>>() {
-            // The next round tries again, and a lost link is reported elsewhere.
-            self.spawn(async move { _ = keep(node, &pool).await });
+            let records = pool.records.lock();
+            let wanted = records.by_tenant.values().map(|stored| stored.events.needed_of_server());
+            let wanted = wanted.fold(EventClasses::default(), EventClasses::union);
+            self.spawn(async move { _ = enable_events(node, wanted).await });
         }
     }
-}
-
-async fn keep(node: NodeId, pool: &Arc<Pool>) -> Result<(), Stop> {
-    let link = with(move |worker| worker.shared_link(node, cotenant_resp::Protocol::Resp2)).await?;
-    synchronize(link, pool).await?;
-    let wanted = pool
-        .records
-        .lock()
-        .by_tenant
-        .values()
-        .map(|stored| stored.events.needed_of_server())
-        .fold(EventClasses::default(), EventClasses::union);
-    enable_events(node, wanted).await
 }

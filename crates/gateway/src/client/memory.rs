@@ -27,6 +27,7 @@ impl Client {
             + self.session.subscriptions.as_ref().map_or(0, |subscriptions| subscriptions.bytes)
             + self.flight.request_bytes
             + self.held_elsewhere
+            + self.detours.as_ref().map_or(0, |detours| detours.bytes)
             + self.outbox.len()
     }
 }

@@ -14,7 +14,7 @@ use mio::net::TcpStream;
 
 use crate::backend::LinkId;
 use crate::buffer::Buffer;
-use crate::request::Blocked;
+use crate::request::{Blocked, Detours, Reach, Redirected};
 pub use closing::Reason;
 pub use memory::STRANGER_BYTES;
 pub use outbox::{Outbox, Ticket};
@@ -46,6 +46,10 @@ pub struct Client {
     /// Set while a task answers the client's current request.
     pub in_task: bool,
     pub blocked: Option<Box<Blocked>>,
+    /// Set while it has requests that a cluster has redirected.
+    pub detours: Option<Box<Detours>>,
+    /// Where its next request, one that may block, has been redirected.
+    pub redirected: Option<Box<Redirected>>,
     /// The link that it holds while it blocks or watches.
     pub own_link: Option<LinkId>,
 
@@ -82,8 +86,13 @@ pub enum Wait {
 /// A reply's size is unknown until it arrives, and a shared link cannot be paused. So each request
 /// weighs its own size plus the size expected of its reply, and the total is bounded.
 pub struct Flight {
+    /// The link of all its requests, or no link's id if they have several.
     pub link: LinkId,
-    /// Entries in the link's queue.
+    /// The greatest among its requests.
+    pub reach: Reach,
+    /// The worker's count when the first of them was sent.
+    pub routing_changes: u32,
+    /// Entries in links' queues.
     pub runs: u32,
     pub weight: usize,
     pub request_bytes: usize,
@@ -102,12 +111,32 @@ impl Flight {
         let reply_estimate = Self::MAX_WEIGHT / 32;
         Self {
             link: LinkId::default(),
+            reach: Reach::Read,
+            routing_changes: 0,
             runs: 0,
             weight: 0,
             request_bytes: 0,
             reply_estimate,
             unfinished_bytes: 0,
         }
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, link: LinkId, reach: Reach, routing_changes: u32) {
+        if self.runs == 0 {
+            (self.link, self.reach, self.routing_changes) = (link, reach, routing_changes);
+        } else if self.link != link {
+            self.link = LinkId::default();
+        }
+        self.reach = self.reach.max(reach);
+        self.runs += 1;
+    }
+
+    #[inline(always)]
+    pub fn remove(&mut self, weight: usize, request_bytes: usize) {
+        self.runs -= 1;
+        self.weight -= weight;
+        self.request_bytes -= request_bytes;
     }
 
     #[inline(always)]
@@ -153,6 +182,8 @@ impl Client {
             flight: Flight::new(),
             in_task: false,
             blocked: None,
+            detours: None,
+            redirected: None,
             own_link: None,
             readable: false,
             hung_up: false,
@@ -174,7 +205,7 @@ impl Client {
     /// Whether every request that it has started has been answered.
     #[inline]
     pub fn is_idle(&self) -> bool {
-        self.flight.runs == 0 && !self.in_task
+        self.flight.runs == 0 && !self.in_task && self.detours.is_none()
     }
 
     /// Whether it is neither in the middle of a request nor of a transaction.

@@ -19,6 +19,8 @@ pub struct Session {
     pub replies: Replies,
     pub transaction: Option<Box<Transaction>>,
     pub watch: Watch,
+    /// On a cluster, the slot of the keys that it watches.
+    pub watched_slot: Option<u16>,
     /// `None` when it has none.
     pub subscriptions: Option<Box<Subscriptions>>,
     pub tracking: Option<Box<Tracking>>,

@@ -64,7 +64,7 @@ impl Worker {
         let hold = self.hold(&tenant.shared)?;
         Answer::later(async move {
             hold.quiesce().await;
-            enable_events(tenant.node, events).await?;
+            enable_events(tenant.node(), events).await?;
             store(&tenant, Stored { events, ..tenant.stored() }).await?;
             encoded(Encode::ok)
         })
@@ -90,7 +90,7 @@ impl Worker {
         Answer::later(async move {
             let reply = match question.len() {
                 2 => Vec::new(),
-                _ => call_node(scope.tenant.node, Commands::one(&question)).await?,
+                _ => call_node(scope.tenant.node(), Commands::one(&question)).await?,
             };
             // A server that withholds CONFIG gives an error, which has no pairs.
             let of_server: Vec<_> = Frames::new(&reply).flat_map(Frame::pairs).collect();

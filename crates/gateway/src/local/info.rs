@@ -72,7 +72,7 @@ impl Worker {
             let counts = counts.into_iter().fold(Counts::default(), Counts::add);
             let question =
                 Commands::one(&["INFO", "server", "memory", "persistence", "replication"]);
-            let reply = call_node(scope.tenant.node, question).await?;
+            let reply = call_node(scope.tenant.node(), question).await?;
             let of_server = single(&reply)?.text().unwrap_or_default();
 
             let mut sections = Vec::new();
@@ -127,7 +127,7 @@ impl Worker {
     }
 
     pub(super) fn role(&mut self, id: ClientId) -> Result<Answer, Stop> {
-        let node = self.tenant(id)?.node;
+        let node = self.tenant(id)?.node();
         Answer::later(async move {
             let reply = call_node(node, Commands::one(&["INFO", "replication"])).await?;
             if !single(&reply)?.text().is_some_and(|info| info.contains("role:master")) {
@@ -146,7 +146,7 @@ async fn keyspace(id: ClientId, tenant: &Rc<LocalTenant>) -> Result<String, Stop
         ttl_ms: u128,
     }
     let mut databases: BTreeMap<u8, Totals> = BTreeMap::new();
-    let mut walk = Walk::new(tenant.node, tenant.namespace.all_keys_pattern());
+    let mut walk = Walk::new(tenant.node(), tenant.namespace.all_keys_pattern());
     while let Some(keys) = walk.next().await? {
         keep_going(id, 0).await?;
         if keys.is_empty() {
@@ -154,7 +154,7 @@ async fn keyspace(id: ClientId, tenant: &Rc<LocalTenant>) -> Result<String, Stop
         }
         let questions =
             keys.iter().fold(Commands::default(), |all, key| all.and(&[b"PTTL", &key[..]]));
-        let ttls = call_node(tenant.node, questions).await?;
+        let ttls = call_node(tenant.node(), questions).await?;
         for (key, ttl) in keys.iter().zip(Frames::new(&ttls)) {
             let database =
                 tenant.namespace.locate(key).and_then(|(at, _)| tenant.databases().logical(at));

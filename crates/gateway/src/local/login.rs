@@ -8,7 +8,7 @@ use cotenant_resp::{Encode, Protocol, Request, parse_int};
 use cotenant_tenancy::PasswordHash;
 
 use super::clients::check_name;
-use crate::backend::{Failure, NodeState};
+use crate::backend::Failure;
 use crate::client::{ClientId, Session, Wait};
 use crate::request::{Answer, SYNTAX_ERROR, Stop, Watch, encoded};
 use crate::tenant::{LocalTenant, Tenant};
@@ -87,7 +87,7 @@ impl Worker {
         protocol: Protocol,
         name: Option<Vec<u8>>,
     ) -> Result<Vec<u8>, Stop> {
-        let facts = self.nodes[self.tenant(id)?.node].facts.clone().ok_or(Failure::NotSent)?;
+        let facts = self.nodes[self.tenant(id)?.node()].facts.clone().ok_or(Failure::NotSent)?;
         let session = &mut self.clients[id].session;
         session.name = name.unwrap_or(std::mem::take(&mut session.name));
         if std::mem::replace(&mut session.protocol, protocol) != protocol
@@ -155,8 +155,7 @@ impl Worker {
         self.catch_up_with_reload();
         let Verdict { tenant, credential, is_right } = self.judge(id, user, password);
         let local = tenant.as_ref().and_then(|tenant| self.local_tenant(tenant));
-        if local.as_ref().is_some_and(|local| self.nodes[local.node].state == NodeState::Connecting)
-        {
+        if local.as_ref().is_some_and(|local| self.is_connecting(local)) {
             return Err(Stop::Wait(Wait::Parked));
         }
         let peer = self.clients[id].peer;

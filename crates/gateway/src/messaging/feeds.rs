@@ -50,7 +50,7 @@ pub(super) async fn attach(id: ClientId, noloop: bool) -> Result<(), Stop> {
     let feed_number = single(&reply)?.int().unwrap_or_default().to_string();
     if noloop {
         let own = with(move |worker| {
-            let own = worker.own_link(id)?;
+            let own = worker.own_link(id, worker.tenant(id)?.node())?;
             (worker.links[own].is_reusable, worker.links[own].has_pushes) = (false, true);
             worker.clients[id]
                 .session
@@ -89,7 +89,7 @@ impl Worker {
     }
 
     fn open_feed(&mut self, tenant: &Rc<LocalTenant>, is_shared: bool) -> Result<LinkId, Stop> {
-        let link = self.tenant_link(tenant, Protocol::Resp3, Role::Feed)?;
+        let link = self.tenant_link(tenant, tenant.node(), Protocol::Resp3, Role::Feed)?;
         self.links[link].has_pushes = true;
         let feed = Feed {
             tenant: tenant.clone(),

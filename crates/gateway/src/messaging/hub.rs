@@ -75,7 +75,7 @@ impl Worker {
         if let Some(link) = tenant.hub.get() {
             return Ok(link);
         }
-        let link = self.tenant_link(tenant, Protocol::Resp3, Role::Subscriber)?;
+        let link = self.tenant_link(tenant, tenant.node(), Protocol::Resp3, Role::Subscriber)?;
         self.links[link].has_pushes = true;
         let hub =
             Hub { tenant: tenant.clone(), topics: Default::default(), events: Events::default() };

@@ -217,7 +217,7 @@ impl Worker {
                 let prefix = scope.tenant.namespace.channels();
                 let pattern = Scoped::new(args.first().map_or(b"*", Vec::as_slice), prefix);
                 let question = Commands::one(&[b"PUBSUB", subcommand.as_bytes(), &pattern.stored]);
-                let reply = call_node(scope.tenant.node, question).await?;
+                let reply = call_node(scope.tenant.node(), question).await?;
                 let stored = single(&reply)?.items().filter_map(Frame::string);
                 let names: Vec<_> =
                     stored.filter_map(|channel| pattern.show(prefix, channel)).collect();
@@ -255,7 +255,7 @@ async fn count_subscribers(
             let start = ["PUBSUB".into(), subcommand.into(), stored.clone()];
             questions.add(&start.into_iter().chain(markers).collect::<Vec<Vec<u8>>>());
         }
-        let replies = call_node(scope.tenant.node, questions).await?;
+        let replies = call_node(scope.tenant.node(), questions).await?;
         single(&replies)?;
         for (name, counts) in names.iter().zip(Frames::new(&replies)) {
             let weights = std::iter::once(1).chain((0..LISTENER_BITS).map(|bit| 1 << bit));

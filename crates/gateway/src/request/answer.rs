@@ -4,7 +4,7 @@ use cotenant_commands::{Command, Refusal};
 use cotenant_resp::Encode;
 
 use crate::backend::Failure;
-use crate::client::{ClientId, Wait};
+use crate::client::{ClientId, Ticket, Wait};
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
 use crate::worker::task::{Boxed, with};
@@ -86,9 +86,19 @@ impl Worker {
             return client.outbox.reply(|out| out.raw(&reply));
         }
         let ticket = client.outbox.reserve();
-        client.in_task = true;
+        self.answer_in_task(id, ticket, answer.reply());
+    }
+
+    /// The client's later requests wait for the reply.
+    pub fn answer_in_task(
+        &mut self,
+        id: ClientId,
+        ticket: Ticket,
+        reply: impl Future<Output = Vec<u8>> + 'static,
+    ) {
+        self.clients[id].in_task = true;
         self.spawn(async move {
-            let reply = answer.reply().await;
+            let reply = reply.await;
             with(move |worker| {
                 let client = &mut worker.clients[id];
                 client.outbox.write(ticket, |out| out.extend(reply));

@@ -6,12 +6,15 @@
 use std::time::Duration;
 
 use cotenant_commands::{Action, Command, Names, rewrite};
+use cotenant_pools::{Chase, Hop, Redirect};
 use cotenant_resp::{Encode, Frames, Request, RequestBuf};
+use cotenant_tenancy::slots::tag_for;
 
 use super::put_back::put_back;
-use super::{Answer, Stop, encoded, single};
-use crate::backend::{Commands, Failure, Handler, LinkId, Shaper, call_node};
-use crate::client::{ClientId, Reason, Ticket, Wait};
+use super::{Aim, Answer, Stop, encoded, single};
+use crate::backend::{Commands, Failure, Handler, LinkId, NodeId, Shaper, call_node};
+use crate::client::{Client, ClientId, Reason, Ticket, Wait};
+use crate::tenant::Tenant;
 use crate::worker::Worker;
 use crate::worker::task::{sleep, with};
 
@@ -23,6 +26,15 @@ pub struct Blocked {
     /// Set when the block is being ended only so that it can start again elsewhere.
     pub restart: bool,
     is_abandoned: bool,
+    node: NodeId,
+    /// Set if the write before a WAIT was redirected.
+    is_moving: bool,
+}
+
+/// A block that starts again on another of a cluster's nodes.
+pub struct Redirected {
+    chase: Chase,
+    hop: Hop,
 }
 
 impl Worker {
@@ -37,24 +49,37 @@ impl Worker {
 
         let (scope, mut wire) = (self.scope(id)?, Vec::new());
         rewrite(request, command.keys, scope.prefix(), &mut wire)?;
+        let aim = scope.tenant.aim(&command, request)?;
         if self.clients[id].hung_up && command.action != Action::Wait {
-            return self.try_without_blocking(id, wire, scope.stripper(names));
+            return self.try_without_blocking(id, aim, wire, scope.stripper(names));
         }
-        let link = self.own_link(id)?;
+        let hop =
+            self.clients[id].redirected.as_ref().map(|it| (it.hop.at.clone(), it.hop.is_asking));
+        let node = match &hop {
+            Some((at, _)) => self.node_at(&self.routes[scope.tenant.routes].pool.clone(), at),
+            None => self.node_for(&scope.tenant, aim)?,
+        };
+        let link = self.own_link(id, node).inspect_err(|stop| {
+            self.clients[id].redirected.take_if(|_| matches!(stop, Stop::Error(_)));
+        })?;
         if command.action == Action::Wait {
-            self.mark_writes(link, command);
+            self.mark_writes(id, link, command, &scope.tenant);
+        } else if hop.is_some_and(|(_, is_asking)| is_asking) {
+            self.send(link, Commands::one(&["ASKING"]), Handler::Discard);
         }
         let strip = scope.stripper(names);
         let then = Box::new(move |worker: &mut Worker, reply: Result<&[u8], Failure>| {
             worker.finish_block(id, reply, strip);
         });
-        let ticket = self.submit(id, link, &wire, 1, Handler::Then(then));
+        let ticket = self.submit(id, (link, aim), &wire, 1, Handler::Then(then));
         let physical_database = scope.tenant.databases().physical(scope.database);
         let blocked = Blocked {
             command,
             request: request.to_buf(),
             physical_database,
             ticket,
+            node,
+            is_moving: false,
             restart: false,
             is_abandoned: false,
         };
@@ -70,10 +95,11 @@ impl Worker {
     fn try_without_blocking(
         &mut self,
         id: ClientId,
+        aim: Aim,
         wire: Vec<u8>,
         strip: Shaper,
     ) -> Result<(), Stop> {
-        let link = self.link_for(id)?;
+        let link = self.link_for(id, aim)?;
         let rest = Commands { bytes: wire, count: 1 }.and(&["EXEC"]);
         let replies = self.send_transaction(link, rest);
         let answer = Answer::later(async move {
@@ -111,14 +137,17 @@ impl Worker {
 
     /// WAIT counts the writes of its own connection, and the client's went over a shared one. So
     /// its link first makes a write that comes after them all.
-    fn mark_writes(&mut self, link: LinkId, command: Command) {
+    fn mark_writes(&mut self, id: ClientId, link: LinkId, command: Command, tenant: &Tenant) {
+        let key = [b"cotenant:wait{", tag_for(tenant.home_slot), b"}"].concat();
         let marker = match command.name {
-            "wait" => Commands::one(&["PUBLISH", "cotenant:wait", ""]),
-            // Messages reach replicas but not the append-only file.
-            _ => Commands::one(&["SET", "cotenant:wait", "", "PX", "1000"]),
+            "wait" if !tenant.is_on_cluster => Commands::one(&["PUBLISH", "cotenant:wait", ""]),
+            // Messages do not reach the append-only file, nor replicas by the same path in a cluster.
+            _ => Commands::one(&[&b"SET"[..], &key, b"", b"PX", b"1000"]),
         };
         self.send_then(link, marker, move |worker, reply| {
-            if reply.is_ok_and(|reply| reply.starts_with(b"-")) {
+            if reply.is_ok_and(Redirect::starts) {
+                worker.clients[id].blocked.iter_mut().for_each(|blocked| blocked.is_moving = true);
+            } else if reply.is_ok_and(|reply| reply.starts_with(b"-")) {
                 worker.fail_link(link, "the server refused the write that WAIT needs");
             }
         });
@@ -126,6 +155,25 @@ impl Worker {
 
     fn finish_block(&mut self, id: ClientId, reply: Result<&[u8], Failure>, strip: Shaper) {
         let Some(blocked) = self.clients[id].blocked.take() else { return };
+        let mut copy = Vec::new();
+        let reply = match reply {
+            Ok(reply)
+                if (blocked.is_moving || is_redirect(reply))
+                    && self.nodes[blocked.node].pool.is_cluster() =>
+            {
+                copy.extend(if Redirect::starts(reply) && !blocked.is_moving {
+                    reply
+                } else {
+                    Chase::GIVEN_UP
+                });
+                if self.redirect_block(id, &blocked, &mut copy) {
+                    return;
+                }
+                Ok(&copy[..])
+            }
+            reply => reply,
+        };
+        self.clients[id].redirected = None;
         let timed_out = reply.is_ok_and(|reply| Frames::new(reply).all(|frame| frame.is_null()));
         if let (Ok(reply), Ok(tenant)) = (reply, self.tenant(id))
             && !timed_out
@@ -140,9 +188,7 @@ impl Worker {
         }
         let client = &mut self.clients[id];
         if blocked.restart && timed_out && !client.is_closed() {
-            client.input.prepend(blocked.request.request().bytes());
-            (client.parser, client.wait) = (Default::default(), Wait::Replies);
-            return;
+            return client.rewind(blocked.request.request());
         }
         client.outbox.write(blocked.ticket, |out| match reply {
             Ok(reply) => strip(reply, out),
@@ -150,11 +196,50 @@ impl Worker {
         });
     }
 
+    /// Whether the block will start again. If not, `reply` becomes its final one.
+    fn redirect_block(&mut self, id: ClientId, blocked: &Blocked, reply: &mut Vec<u8>) -> bool {
+        let (node, client) = (&self.nodes[blocked.node], &mut self.clients[id]);
+        if client.is_closed() {
+            return false;
+        }
+        let (from, patience) = (&node.server.endpoint, self.directory.limits.backend_timeout);
+        let mut chase = client
+            .redirected
+            .take()
+            .map_or_else(|| Chase::new(from.clone(), patience), |it| it.chase);
+        let Some(mut hop) = chase.next(&node.pool.servers, reply, from) else { return false };
+        if let Some(tenant) = client.session.tenant.as_ref().filter(|_| blocked.is_moving) {
+            node.pool.servers.doubt_layout();
+            hop.at = self.nodes[tenant.node()].server.endpoint.clone();
+        }
+        client.rewind(blocked.request.request());
+        let (pause, ticket) = (hop.pause, client.outbox.reserve());
+        client.redirected = Some(Box::new(Redirected { chase, hop }));
+        self.answer_in_task(id, ticket, async move {
+            sleep(pause).await;
+            Vec::new()
+        });
+        true
+    }
+
     /// Ends the client's block, if it has one, as if it had timed out.
     pub fn interrupt_block(&mut self, id: ClientId) {
         if self.clients[id].blocked.is_some() {
             self.spawn(async move { _ = unblock(id, "TIMEOUT").await });
         }
+    }
+}
+
+/// A primary that becomes a replica ends its clients' blocks.
+fn is_redirect(reply: &[u8]) -> bool {
+    Redirect::starts(reply) || reply.starts_with(b"-UNBLOCKED force unblock")
+}
+
+impl Client {
+    /// Makes the request its next one again.
+    fn rewind(&mut self, request: Request) {
+        self.input.prepend(request.bytes());
+        (self.parser, self.wait) = (Default::default(), Wait::Replies);
     }
 }
 

@@ -1,15 +1,26 @@
 //! Putting a client's requests on a link.
 
 use cotenant_commands::{Action, Command, Flags, Names, rewrite};
-use cotenant_resp::{Encode, Request, RequestParser};
+use cotenant_resp::{Encode, Request, RequestLimits, RequestParser};
 
-use super::{Stop, Translation};
-use crate::backend::{Handler, LinkId, Pending};
+use super::{Aim, Reach, Stop, Tally, Translation};
+use crate::backend::{Handler, LinkId, NodeId, NodeState, Pending};
 use crate::client::{ClientId, Ticket, Wait};
+use crate::tenant::LocalTenant;
 use crate::worker::Worker;
 
+/// Requests that have just been appended to a link's `out`.
+pub struct Run {
+    pub link: LinkId,
+    pub aim: Aim,
+    /// Where in `out` they start.
+    pub start: usize,
+    pub replies: u32,
+    pub reply_weight: usize,
+}
+
 impl Worker {
-    /// The fast path: rewrites consecutive plain commands into the link, as one entry in its queue.
+    /// The fast path: rewrites consecutive plain commands into a link, as one entry in its queue.
     /// Returns the bytes that they took, and leaves anything else, errors too, to `run_one`.
     #[inline]
     pub(super) fn forward_run(
@@ -18,38 +29,71 @@ impl Worker {
         parser: &mut RequestParser,
         input: &[u8],
     ) -> usize {
-        if !self.clients[id].session.is_plain() {
-            return 0;
+        let session = &self.clients[id].session;
+        match session.tenant.as_ref().filter(|_| session.is_plain()) {
+            Some(tenant) if tenant.is_on_cluster => self.forward_as::<true>(id, parser, input),
+            Some(_) => self.forward_as::<false>(id, parser, input),
+            None => None,
         }
-        let Ok(link) = self.link_for(id) else { return 0 };
-        let limits = self.request_limits(self.clients[id].session.tenant.as_deref());
+        .unwrap_or(0)
+    }
+
+    /// On a cluster, a run has one key at most in each command, and all are on one node.
+    #[inline]
+    fn forward_as<const ON_CLUSTER: bool>(
+        &mut self,
+        id: ClientId,
+        parser: &mut RequestParser,
+        input: &[u8],
+    ) -> Option<usize> {
+        let tenant = self.clients[id].session.tenant.as_ref()?;
+        let allowance = self.allowance(tenant);
+        let limits =
+            RequestLimits { bytes: allowance.largest_bytes, ..self.request_limits(Some(tenant)) };
+        let mut aim = Aim::default();
+        if ON_CLUSTER {
+            let (first, _) = parser.parse(input, limits).ok()?.filter(|(r, _)| !r.is_empty())?;
+            let command = self.nodes[tenant.node()].table.resolve(first).ok()?;
+            aim.slot = tenant.aim(command, first).ok()?.slot;
+        }
+        let link = self.link_for(id, aim).ok()?;
+
         let client = &mut self.clients[id];
-        let Some(tenant) = &client.session.tenant else { return 0 };
+        let tenant = client.session.tenant.as_ref()?;
         let (table, prefix) =
-            (&*self.nodes[tenant.node].table, tenant.prefix(client.session.database));
+            (&*self.nodes[tenant.node()].table, tenant.prefix(client.session.database));
+        let (node, routes) = (self.links[link].node, &self.routes[tenant.routes]);
+        let is_in_run = |own: Aim| {
+            own.reach <= Reach::Write
+                && own.slot.map(|slot| routes.node_of(slot)) == aim.slot.map(|_| node)
+        };
         let out = &mut self.links[link].out.bytes;
 
         let (start, room) = (out.len(), client.flight.room());
         let expected = [false, true].map(|is_write| client.flight.expected_reply(is_write));
-        let (mut used, mut count, mut reply_weight) = (0, 0, 0);
+        let (mut used, mut tally, mut reply_weight) = (0, Tally::default(), 0);
         while used + reply_weight < room
+            && tally.requests < allowance.requests
             && let Ok(Some((request, length))) = parser.parse(&input[used..], limits)
             && !request.is_empty()
             && let Ok(command) = table.resolve(request)
             && matches!(command.action, Action::Forward(Names::Nowhere))
+            && !command.flags.has(allowance.diverted)
+            && (!ON_CLUSTER
+                || is_simple(command) && tenant.aim(command, request).is_ok_and(is_in_run))
             && rewrite(request, command.keys, prefix, out).is_ok()
         {
             used += length;
-            count += 1;
+            tally.requests += 1;
             reply_weight += expected[usize::from(command.flags.has(Flags::WRITE))];
             client.session.last_command = command.name;
         }
-        if count > 0 {
-            tenant.commands.update(|commands| commands + u64::from(count));
-            let request_bytes = out.len() - start;
-            self.launch(id, link, count, Handler::Forward, request_bytes, reply_weight);
+        if tally.requests > 0 {
+            let run = Run { link, aim, start, replies: tally.requests, reply_weight };
+            self.launch(id, run, Handler::Forward, ON_CLUSTER);
+            self.account(id, tally);
         }
-        used
+        Some(used)
     }
 
     /// Sends one request that has a single command as its stored form.
@@ -59,67 +103,98 @@ impl Worker {
         command: Command,
         request: Request,
     ) -> Result<(), Stop> {
-        let (link, scope) = (self.link_for(id)?, self.scope(id)?);
+        let scope = self.scope(id)?;
+        let aim = match scope.tenant.aim(&command, request) {
+            Ok(aim) => aim,
+            Err(cross_slot) => return self.fan_out_keys(id, command, request).ok_or(cross_slot)?,
+        };
+        if scope.sorts_in_script(command, request) {
+            return self.sort_in_script(id, &scope, request);
+        }
+        let link = self.link_for(id, aim)?;
         let out = &mut self.links[link].out.bytes;
         let start = out.len();
         let handler = match scope.translate(command, request, out)? {
             Translation::Plain => Handler::Forward,
             Translation::Shaped(shape) => Handler::Shape(shape),
         };
-        let request_bytes = out.len() - start;
         let reply_weight = self.clients[id].flight.expected_reply(command.flags.has(Flags::WRITE));
-        self.launch(id, link, 1, handler, request_bytes, reply_weight);
+        let run = Run { link, aim, start, replies: 1, reply_weight };
+        self.launch(id, run, handler, scope.tenant.is_on_cluster);
         Ok(())
     }
 
-    /// Sends commands that together make the reply to one request.
+    /// Sends commands that together make the reply to one request. Redirects go to the handler.
     pub fn submit(
         &mut self,
         id: ClientId,
-        link: LinkId,
+        (link, aim): (LinkId, Aim),
         wire: &[u8],
         replies: u32,
         handler: Handler,
     ) -> Ticket {
-        self.links[link].out.bytes.raw(wire);
-        let reply_weight = self.clients[id].flight.expected_reply(false);
-        self.launch(id, link, replies, handler, wire.len(), reply_weight)
+        let out = &mut self.links[link].out.bytes;
+        let (start, reply_weight) = (out.len(), self.clients[id].flight.expected_reply(false));
+        out.raw(wire);
+        self.launch(id, Run { link, aim, start, replies, reply_weight }, handler, false)
     }
 
+    /// With `follows_redirects`, the handler gets each request's final reply.
     #[inline]
-    fn launch(
+    pub fn launch(
         &mut self,
         id: ClientId,
-        link: LinkId,
-        replies: u32,
+        run: Run,
         handler: Handler,
-        request_bytes: usize,
-        reply_weight: usize,
+        follows_redirects: bool,
     ) -> Ticket {
-        let client = &mut self.clients[id];
-        let (ticket, weight) = (client.outbox.reserve(), request_bytes + reply_weight);
-        client.flight.link = link;
-        client.flight.runs += 1;
+        let (client, link) = (&mut self.clients[id], &mut self.links[run.link]);
+        let request_bytes = link.out.bytes.len() - run.start;
+        let (ticket, weight) = (client.outbox.reserve(), request_bytes + run.reply_weight);
+        client.flight.add(run.link, run.aim.reach, self.routing_changes);
         client.flight.weight += weight;
         client.flight.request_bytes += request_bytes;
-        self.expect(
-            link,
-            Pending { replies, handler, client: Some((id, ticket)), weight, request_bytes },
-        );
+        let mut pending = Pending::internal(run.replies, handler);
+        (pending.client, pending.weight) = (Some((id, ticket)), weight);
+        pending.request_bytes = request_bytes;
+        if follows_redirects {
+            link.retained.bytes.raw(&link.out.bytes[run.start..]);
+            pending.retained_bytes = request_bytes;
+        }
+        self.expect(run.link, pending);
         ticket
+    }
+
+    /// The node that such a request goes to, unless that has to be waited for.
+    #[inline]
+    pub fn node_for(&self, tenant: &LocalTenant, aim: Aim) -> Result<NodeId, Stop> {
+        let is_up = |node: &NodeId| self.nodes[*node].state == NodeState::Up;
+        let node = match aim.slot {
+            Some(slot) => self.routes[tenant.routes].node_of(slot),
+            None if is_up(&tenant.node()) => return Ok(tenant.node()),
+            None => self.nodes_of(tenant).into_iter().find(is_up).unwrap_or(tenant.node()),
+        };
+        match self.nodes[node].state {
+            NodeState::Connecting => Err(Stop::Wait(Wait::Parked)),
+            _ => Ok(node),
+        }
     }
 
     /// The link that the client's next request goes on, if it can go now.
     #[inline]
-    pub fn link_for(&mut self, id: ClientId) -> Result<LinkId, Stop> {
+    pub fn link_for(&mut self, id: ClientId, aim: Aim) -> Result<LinkId, Stop> {
         let client = &self.clients[id];
-        let link = match (client.own_link, &client.session.tenant) {
-            (Some(own), _) => own,
-            (None, Some(tenant)) => self.shared_link(tenant.node, client.session.protocol)?,
-            (None, None) => return Err(Stop::Wait(Wait::Input)),
+        let tenant = client.session.tenant.as_ref().ok_or(Stop::Wait(Wait::Input))?;
+        let (node, may_scatter) = (self.node_for(tenant, aim)?, aim.slot.is_some());
+        let link = match client.own_link.filter(|own| self.links[*own].node == node) {
+            Some(own) => own,
+            None => self.shared_link(node, client.session.protocol)?,
         };
         let flight = &self.clients[id].flight;
-        if flight.runs > 0 && flight.link != link {
+        // While the routes stand, all of a slot's requests take one link.
+        let is_in_order =
+            flight.link == link || (may_scatter && flight.routing_changes == self.routing_changes);
+        if flight.runs > 0 && !(is_in_order && aim.reach.may_follow(flight.reach)) {
             Err(Stop::Wait(Wait::Replies))
         } else if self.links[link].is_congested() {
             Err(Stop::Wait(Wait::Parked))
@@ -127,4 +202,9 @@ impl Worker {
             Ok(link)
         }
     }
+}
+
+#[inline(always)]
+fn is_simple(command: &Command) -> bool {
+    command.keys != cotenant_commands::Keys::Sort
 }

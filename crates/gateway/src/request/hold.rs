@@ -29,7 +29,10 @@ impl Worker {
     /// The links on which requests of the tenant may still be on their way to the server.
     fn busy_links(&self, tenant: &Tenant) -> Vec<LinkId> {
         let Some(local) = self.tenants.get(&tenant.id) else { return Vec::new() };
-        let mut links = self.links_to(local.node);
+        let pool = &self.routes[local.routes].pool.name;
+        let of_pool =
+            self.links.iter().filter(|(_, link)| self.nodes[link.node].pool.name == *pool);
+        let mut links: Vec<_> = of_pool.map(|(id, _)| id).collect();
         links.retain(|id| {
             let link = &self.links[*id];
             let is_relevant = match link.role {

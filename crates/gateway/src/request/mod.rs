@@ -1,7 +1,11 @@
 //! From a client's bytes to the handler of each command.
 
+mod admission;
+mod aim;
 mod answer;
 mod blocking;
+mod detour;
+mod fan_out;
 mod forward;
 mod hold;
 mod keyspace;
@@ -13,7 +17,6 @@ mod translate;
 use std::mem;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Acquire;
 
 use cotenant_commands::{Action, Command, Flags, Local, Names, Table, Unresolved};
 use cotenant_resp::{Encode, ProtocolError, Request, RequestLimits, RequestParser};
@@ -22,8 +25,12 @@ use crate::backend::NodeState;
 use crate::client::{ClientId, Reason, Replies, STRANGER_BYTES, Wait};
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
+pub use admission::Tally;
+pub use aim::{Aim, CROSS_SLOT, Reach};
 pub use answer::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Stop, encoded, refuse};
-pub use blocking::{Blocked, unblock};
+pub use blocking::{Blocked, Redirected, unblock};
+pub use detour::{Again, Detour, Detours, Held};
+pub use forward::Run;
 
 pub use keyspace::keep_going;
 pub use scan::{Walk, single};
@@ -77,16 +84,25 @@ impl Worker {
     #[inline]
     fn obstacle(&self, id: ClientId) -> Option<Wait> {
         let client = &self.clients[id];
-        if client.in_task || client.blocked.is_some() || client.flight.room() == 0 {
+        if client.in_task
+            || client.blocked.is_some()
+            || client.detours.is_some()
+            || client.flight.room() == 0
+        {
             return Some(Wait::Replies);
         }
         if self.is_backlogged(id) {
             return Some(Wait::Output);
         }
         let tenant = client.session.tenant.as_ref()?;
-        let must_wait =
-            tenant.held.load(Acquire) || self.nodes[tenant.node].state == NodeState::Connecting;
-        must_wait.then_some(Wait::Parked)
+        (tenant.is_held() || self.is_connecting(tenant)).then_some(Wait::Parked)
+    }
+
+    /// Whether none of the tenant's requests can start until a probe ends.
+    #[inline]
+    pub fn is_connecting(&self, tenant: &LocalTenant) -> bool {
+        let node = &self.nodes[tenant.node()];
+        node.state == NodeState::Connecting && !(tenant.is_spread() && node.facts.is_some())
     }
 
     #[inline]
@@ -95,7 +111,7 @@ impl Worker {
             return RequestLimits { bytes: STRANGER_BYTES, arguments: 32 };
         };
         let of_server =
-            self.nodes[tenant.node].facts.as_ref().map_or(usize::MAX, |f| f.max_request);
+            self.nodes[tenant.node()].facts.as_ref().map_or(usize::MAX, |f| f.max_request);
         // The server sees keys with their prefix, and may have read some of what follows.
         let bytes = self.directory.limits.max_request.as_usize().min(of_server - of_server / 8);
         RequestLimits { bytes, arguments: MAX_ARGUMENTS.min(of_server / 1024) }
@@ -138,8 +154,8 @@ impl Worker {
             }
         };
         client.outbox.muted = false;
-        if let (Ok(_), Some(tenant)) = (result, &client.session.tenant) {
-            tenant.commands.update(|count| count + 1);
+        if result.is_ok() {
+            self.account(id, Tally { requests: 1 });
         }
         self.flush_later(id);
         result
@@ -157,7 +173,11 @@ impl Worker {
     }
 
     fn dispatch(&mut self, id: ClientId, request: Request) -> Result<(), Stop> {
-        let command = self.admit(id, request).inspect_err(|_| self.spoil_transaction(id))?;
+        let command = self.admit(id, request).inspect_err(|stop| {
+            if matches!(stop, Stop::Error(_)) {
+                self.spoil_transaction(id);
+            }
+        })?;
         if let Some(answer) = self.answer_subscriber(id, command, request) {
             self.give(id, answer?);
             return Ok(());
@@ -223,21 +243,15 @@ impl Worker {
             }
             Err(unresolved) => return Err(Stop::Error(unresolved.message(request))),
         };
-        let Some(tenant) = &session.tenant else {
-            return match command.flags.has(Flags::NO_AUTH) {
-                true => Ok(command),
-                false => Err(Stop::error("NOAUTH Authentication required.")),
-            };
-        };
-        match command.action {
-            Action::Refuse(refusal) => Err(refuse(tenant, command, refusal)),
-            _ => Ok(command),
+        if session.tenant.is_some() || !command.flags.has(Flags::NO_AUTH) {
+            self.vet(id, command, request)?;
         }
+        Ok(command)
     }
 
     fn table(&self, id: ClientId) -> &Arc<Table> {
         let tenant = self.clients[id].session.tenant.as_ref();
-        tenant.map_or(&self.shared.known_commands, |tenant| &self.nodes[tenant.node].table)
+        tenant.map_or(&self.shared.known_commands, |tenant| &self.nodes[tenant.node()].table)
     }
 
     pub fn tenant(&self, id: ClientId) -> Result<Rc<LocalTenant>, Stop> {

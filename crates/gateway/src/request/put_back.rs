@@ -5,10 +5,12 @@ use std::rc::Rc;
 use cotenant_commands::Command;
 use cotenant_resp::{Frame, Frames, Protocol, Request, RequestBuf};
 use cotenant_tenancy::Prefix;
+use cotenant_tenancy::slots::slot_of;
 
 use super::Stop;
-use crate::backend::{Commands, LinkId, call, call_node, on_errand};
+use crate::backend::{Commands, LinkId, call, call_slot, on_errand};
 use crate::tenant::LocalTenant;
+use crate::worker::task::with;
 
 pub async fn put_back(
     tenant: Rc<LocalTenant>,
@@ -24,11 +26,13 @@ pub async fn put_back(
     let result =
         match (Move::of(command, request, prefix, reply), undo_pop(command, request, reply)) {
             (Some(moved), _) => {
-                on_errand(tenant.node, Protocol::Resp2, async |link| moved.undo(link).await).await
+                let (routes, slot) = (tenant.routes, slot_of(&moved.source));
+                let node = with(move |worker| worker.routes[routes].node_of(slot)).await;
+                on_errand(node, Protocol::Resp2, async |link| moved.undo(link).await).await
             }
-            (_, Some(undo)) => {
-                call_node(tenant.node, Commands::one(&undo)).await.map_err(Stop::from)
-            }
+            (_, Some(undo)) => call_slot(tenant.routes, slot_of(undo[1]), Commands::one(&undo))
+                .await
+                .map_err(Stop::from),
             _ => return Ok(Vec::new()),
         };
     if !result.is_ok_and(|replies| Frames::new(&replies).all(|reply| reply.error().is_none())) {

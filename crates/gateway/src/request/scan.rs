@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
 
+use cotenant_pools::{Chase, Redirect};
 use cotenant_resp::{Frame, Frames};
 
 use super::Stop;
@@ -60,7 +61,13 @@ pub fn scan_command(
 /// The first reply, with an error as `Err`.
 pub fn single(replies: &[u8]) -> Result<Frame<'_>, Stop> {
     let reply = Frames::new(replies).next().ok_or(crate::backend::Failure::MayHaveRun)?;
-    reply.error().map_or(Ok(reply), |error| Err(Stop::error(error)))
+    match reply.error() {
+        Some(_) if Redirect::starts(reply.raw()) => {
+            Err(Stop::error(Chase::GIVEN_UP[1..].trim_ascii_end()))
+        }
+        Some(error) => Err(Stop::error(error)),
+        None => Ok(reply),
+    }
 }
 
 /// SCAN repeats keys only when the table has shrunk, and then only those of the buckets just

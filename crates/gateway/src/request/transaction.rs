@@ -3,14 +3,18 @@
 //! Commands are queued here, not on the server, and EXEC sends the whole transaction at once. So
 //! it can use a shared link; only a watch needs a link of the client's own.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use cotenant_commands::{Action, Command, Flags, Keys, Local, rewrite};
+use cotenant_pools::Redirect;
 use cotenant_resp::{Encode, Frame, Frames, Request, RequestBuf};
 
-use super::{Answer, Stop, Translation, database_number, keep_going};
+use super::{
+    Again, Aim, Answer, CROSS_SLOT, Reach, Scope, Stop, Translation, database_number, keep_going,
+};
 use crate::backend::{Commands, Failure, Handler, LinkId, Shaper};
-use crate::client::{ClientId, Wait};
+use crate::client::{ClientId, Ticket, Wait};
 use crate::scripts::Pass;
 use crate::worker::Worker;
 use crate::worker::task::{sleep, with};
@@ -29,10 +33,13 @@ impl Transaction {
     pub fn len(&self) -> usize {
         self.queued.len()
     }
+}
 
-    pub fn queued(&self) -> &[(Command, RequestBuf)] {
-        &self.queued
-    }
+/// A transaction, and all that decides its meaning, as they were at EXEC.
+struct Commit {
+    transaction: Box<Transaction>,
+    scope: Scope,
+    watch: Watch,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -49,6 +56,8 @@ pub enum Watch {
 enum Step {
     Server(Option<Shaper>),
     Ready(Vec<u8>),
+    /// The server's reply is not for the client.
+    Guard,
     /// Runs in the gateway, in its turn, once the server has committed.
     Local(Command, RequestBuf),
 }
@@ -56,6 +65,11 @@ enum Step {
 pub(super) fn runs_at_once(action: Action) -> bool {
     use Action::{Discard, Exec, Multi, Watch};
     matches!(action, Multi | Exec | Discard | Watch | Action::Local(Local::Quit | Local::Reset))
+}
+
+fn covers_keyspace(action: Action) -> bool {
+    use Action::{DbSize, FlushAll, FlushDb, KeysMatching, RandomKey, Scan};
+    matches!(action, Scan | KeysMatching | RandomKey | DbSize | FlushDb | FlushAll)
 }
 
 fn is_local(action: Action) -> bool {
@@ -82,13 +96,36 @@ impl Worker {
         request: Request,
     ) -> Result<(), Stop> {
         self.refuse_in_transaction(id, "watch", "ERR WATCH inside MULTI is not allowed")?;
+        let (scope, session) = (self.scope(id)?, &self.clients[id].session);
+        let watched = session.watched_slot.filter(|_| session.watch != Watch::None);
+        let aim =
+            Aim { slot: watched, reach: Reach::Read }.and(scope.tenant.aim(&command, request)?)?;
+        let mut wire = Vec::new();
+        rewrite(request, command.keys, scope.prefix(), &mut wire)?;
+        if session.watch != Watch::Broken {
+            self.own_link(id, self.node_for(&scope.tenant, aim)?)?;
+        }
+        // Getting a link to another node breaks it too.
         if self.clients[id].session.watch == Watch::Broken {
             self.give(id, Answer::ok()?);
             return Ok(());
         }
-        self.own_link(id)?;
-        self.forward_one(id, command, request)?;
-        self.clients[id].session.watch = Watch::Active;
+        let link = self.link_for(id, aim)?;
+        let client = &mut self.clients[id];
+        (client.session.watch, client.session.watched_slot) = (Watch::Active, aim.slot);
+        let ticket = client.outbox.reserve();
+        let finish = move |worker: &mut Worker, reply: Result<&[u8], Failure>| {
+            let is_moving = reply.is_ok_and(Redirect::starts);
+            if is_moving && worker.clients[id].session.watch == Watch::Active {
+                worker.drop_watch(id, Watch::Broken);
+            }
+            worker.finish_reply(id, ticket, 0, |out| match reply {
+                Ok(_) if is_moving => out.ok(),
+                Ok(reply) => out.raw(reply),
+                Err(failure) => out.error(failure.to_string()),
+            });
+        };
+        self.submit(id, (link, aim), &wire, 1, Handler::Then(Box::new(finish)));
         Ok(())
     }
 
@@ -138,6 +175,10 @@ impl Worker {
             return Err(Stop::error("ERR Command not allowed inside a transaction"));
         }
         let tenant = self.tenant(id)?;
+        tenant.aim(&command, request)?;
+        if tenant.is_spread() && covers_keyspace(command.action) {
+            return Err(Stop::error(format!("{CROSS_SLOT}: '{}' covers every slot", command.name)));
+        }
         if !tenant.prefix(0).visible().is_empty() {
             rewrite(request, command.keys, tenant.prefix(0), &mut Vec::new())?;
         }
@@ -152,19 +193,7 @@ impl Worker {
     }
 
     pub(super) fn exec(&mut self, id: ClientId) -> Result<(), Stop> {
-        let link = match self.link_for(id) {
-            Err(Stop::Wait(wait)) => return Err(Stop::Wait(wait)),
-            link => link,
-        };
-        let client = &mut self.clients[id];
-        let session = &mut client.session;
-        let queued = session.transaction.as_ref().map_or(&[][..], |t| &t.queued);
-        let has_local_steps = queued.iter().any(|(command, _)| is_local(command.action));
-        if has_local_steps && client.flight.runs > 0 {
-            return Err(Stop::Wait(Wait::Replies));
-        }
-        let pass = self.admit_transaction(id)?;
-        let client = &mut self.clients[id];
+        let (scope, client) = (self.scope(id)?, &mut self.clients[id]);
         let session = &mut client.session;
         let transaction =
             session.transaction.take().ok_or_else(|| Stop::error("ERR EXEC without MULTI"))?;
@@ -172,36 +201,92 @@ impl Worker {
             self.drop_watch(id, Watch::None);
             return Err(Stop::error("EXECABORT Transaction discarded because of previous errors."));
         }
-        if session.watch == Watch::Broken {
-            session.watch = Watch::None;
-            client.outbox.reply(|out| out.null_array(session.protocol));
-            return Ok(());
+        let commit = Rc::new(Commit { scope, watch: session.watch, transaction });
+        let started = self.commit(id, &commit, None);
+        match (&started, Rc::into_inner(commit)) {
+            (Err(Stop::Wait(_)), Some(commit)) => {
+                self.clients[id].session.transaction = Some(commit.transaction)
+            }
+            (Err(_), _) => self.drop_watch(id, Watch::None),
+            (Ok(()), _) => {}
         }
-        let link = link?;
-        let (wire, steps) = (self.plan(id, transaction.queued, pass.as_ref()))
-            .inspect_err(|_| self.drop_watch(id, Watch::None))?;
-        self.clients[id].session.watch = Watch::None;
-        self.enter_scripts(link, pass.as_ref());
+        started
+    }
 
-        if !has_local_steps {
-            self.send_multi(link);
-            let shape = Box::new(|replies: &[u8], out: &mut Vec<u8>| assemble(replies, steps, out));
-            self.submit(id, link, &wire.bytes, wire.count, Handler::Shape(shape));
-            self.leave_scripts(link, pass);
-            return Ok(());
+    /// One that is repeated has its ticket already, and has lost its watch.
+    fn commit(
+        &mut self,
+        id: ClientId,
+        commit: &Rc<Commit>,
+        ticket: Option<Ticket>,
+    ) -> Result<(), Stop> {
+        let Commit { scope, watch, transaction } = &**commit;
+        let (tenant, client) = (&scope.tenant, &self.clients[id]);
+        let has_local_steps =
+            transaction.queued.iter().any(|(command, _)| is_local(command.action));
+        // On a cluster, the reply to WATCH says whether it took.
+        if client.flight.runs > 0
+            && (has_local_steps || (tenant.is_on_cluster && *watch != Watch::None))
+        {
+            return Err(Stop::Wait(Wait::Replies));
         }
-        let replies = self.send_transaction(link, wire);
+        let mut aim = tenant.aim_anywhere();
+        if tenant.is_on_cluster {
+            aim.slot = aim.slot.or(client.session.watched_slot.filter(|_| *watch != Watch::None));
+            for (command, request) in &transaction.queued {
+                aim = aim.and(tenant.aim(command, request.request())?)?.guarded();
+            }
+        }
+        let link = self.link_for(id, aim)?;
+        let is_watching = ticket.is_none() && self.clients[id].own_link == Some(link);
+        let is_doomed = *watch == Watch::Broken || (*watch == Watch::Active && !is_watching);
+        // A doomed one still goes, empty: while its slot moves, trying again at once is no use.
+        let queued = if is_doomed { &[] } else { &transaction.queued[..] };
+        let pass = self.admit_transaction(scope, self.links[link].node, queued)?;
+        let (wire, steps) = self.plan(id, scope.clone(), queued, pass.as_ref(), aim.slot)?;
+        if is_watching {
+            self.clients[id].session.watch = Watch::None;
+        } else if ticket.is_none() {
+            self.drop_watch(id, Watch::None);
+        }
+
+        let client = &mut self.clients[id];
+        let ticket = ticket.unwrap_or_else(|| client.outbox.reserve());
+        client.in_task |= has_local_steps;
+        let again = tenant.is_on_cluster.then(|| {
+            let commit = commit.clone();
+            Rc::new(move |worker: &mut Worker, ticket| worker.commit(id, &commit, Some(ticket)))
+                as Again
+        });
+        let protocol = scope.protocol;
+        let finish = move |worker: &mut Worker, replies: Result<&[u8], Failure>| {
+            worker.clients[id].in_task &= !has_local_steps;
+            if worker.repeat_if_refused(id, (aim.slot, ticket), replies.unwrap_or_default(), again)
+            {
+                return;
+            }
+            match replies {
+                Ok(replies) if has_local_steps && !is_doomed && committed(replies).is_some() => {
+                    let replies = replies.to_vec();
+                    worker.answer_in_task(id, ticket, async move {
+                        let (mut reply, steps) = (Vec::new(), run_local_steps(id, steps).await);
+                        assemble(&replies, steps, &mut reply);
+                        reply
+                    });
+                }
+                _ => worker.finish_reply(id, ticket, replies.map_or(0, <[u8]>::len), |out| {
+                    match replies {
+                        _ if is_doomed => out.null_array(protocol),
+                        Ok(replies) => assemble(replies, steps, out),
+                        Err(failure) => out.error(failure.to_string()),
+                    }
+                }),
+            }
+        };
+        self.enter_scripts(link, pass.as_ref());
+        self.send_multi(link);
+        self.submit(id, (link, aim), &wire.bytes, wire.count, Handler::Then(Box::new(finish)));
         self.leave_scripts(link, pass);
-        let answer = Answer::later(async move {
-            let replies = replies.await?;
-            let steps = if committed(&replies).is_some() {
-                run_local_steps(id, steps).await
-            } else {
-                steps
-            };
-            super::encoded(|out| assemble(&replies, steps, out))
-        })?;
-        self.give(id, answer);
         Ok(())
     }
 
@@ -226,14 +311,19 @@ impl Worker {
     fn plan(
         &mut self,
         id: ClientId,
-        queued: Vec<(Command, RequestBuf)>,
+        mut scope: Scope,
+        queued: &[(Command, RequestBuf)],
         pass: Option<&Pass>,
+        slot: Option<u16>,
     ) -> Result<(Commands, Vec<Step>), Stop> {
-        let (mut scope, mut wire) = (self.scope(id)?, Commands::default());
-        let mut steps = Vec::with_capacity(queued.len());
+        let (mut wire, mut steps) = (Commands::default(), Vec::with_capacity(queued.len()));
+        if let Some(slot) = slot {
+            wire.add(&[&b"EXISTS"[..], &scope.tenant.namespace.ghost(slot)]);
+            steps.push(Step::Guard);
+        }
         let limit = self.request_limits(Some(&scope.tenant)).bytes;
         for (command, buffer) in queued {
-            let request = buffer.request();
+            let (command, request) = (*command, buffer.request());
             self.observe(id, command, request);
             if command.action == Action::Local(Local::Select) {
                 scope.database = database_number(request.arg(1)).unwrap_or(scope.database);
@@ -244,7 +334,7 @@ impl Worker {
             }
             let translation = match command.action {
                 action if is_local(action) => {
-                    steps.push(Step::Local(command, buffer));
+                    steps.push(Step::Local(command, request.to_buf()));
                     continue;
                 }
                 Action::Script(_) => {
@@ -319,7 +409,7 @@ fn assemble(replies: &[u8], steps: Vec<Step>, out: &mut Vec<u8>) {
     if steps.iter().all(|step| matches!(step, Step::Server(None))) {
         return out.raw(results.raw());
     }
-    out.array(steps.len());
+    out.array(steps.iter().filter(|step| !matches!(step, Step::Guard)).count());
     let mut results = results.items();
     let mut next =
         || results.next().map_or(&b"-ERR the server left out a reply\r\n"[..], Frame::raw);
@@ -328,6 +418,7 @@ fn assemble(replies: &[u8], steps: Vec<Step>, out: &mut Vec<u8>) {
             Step::Server(None) => out.raw(next()),
             Step::Server(Some(shape)) => shape(next(), out),
             Step::Ready(reply) => out.raw(&reply),
+            Step::Guard => _ = next(),
             Step::Local(..) => out.error("ERR the command did not run"),
         }
     }

@@ -2,9 +2,9 @@
 
 use std::rc::Rc;
 
-use cotenant_commands::{Action, Command, ForeignName, Names, rewrite, strip_names};
+use cotenant_commands::{Action, Command, ForeignName, Keys, Names, rewrite, strip_names};
 use cotenant_resp::{Encode, Frame, Frames, Protocol, Request, parse_int};
-use cotenant_tenancy::{DATABASES, Prefix};
+use cotenant_tenancy::{DATABASES, KeyLayout, Prefix};
 
 use super::{NOT_AN_INTEGER, SYNTAX_ERROR, Stop};
 use crate::backend::Shaper;
@@ -56,7 +56,8 @@ pub fn database_number(text: &[u8]) -> Result<u8, Stop> {
 impl Worker {
     pub fn scope(&self, id: ClientId) -> Result<Scope, Stop> {
         let (tenant, session) = (self.tenant(id)?, &self.clients[id].session);
-        let may_restore = self.nodes[tenant.node].facts.as_ref().is_some_and(|f| f.checks_payloads);
+        let may_restore =
+            self.nodes[tenant.node()].facts.as_ref().is_some_and(|f| f.checks_payloads);
         Ok(Scope { tenant, protocol: session.protocol, database: session.database, may_restore })
     }
 }
@@ -64,6 +65,14 @@ impl Worker {
 impl Scope {
     pub fn prefix(&self) -> &Prefix {
         self.tenant.prefix(self.database)
+    }
+
+    /// Whether this is a SORT with options that a cluster's node cannot be given.
+    pub fn sorts_in_script(&self, command: Command, request: Request) -> bool {
+        let layout = self.tenant.namespace.layout;
+        command.keys == Keys::Sort
+            && matches!(layout, KeyLayout::Pinned | KeyLayout::Spread)
+            && (2..request.len()).any(|at| request.is(at, "by") || request.is(at, "get"))
     }
 
     /// Appends exactly one command, or nothing if it fails.

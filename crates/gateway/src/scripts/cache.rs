@@ -2,16 +2,17 @@
 //!
 //! Tenants that send the same text share one `Compiled`, but each finds only what it has sent.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Weak};
 
 use cotenant_scripts::{Sha, wrap_script};
 use parking_lot::Mutex;
 
-use crate::backend::{Commands, Facts, Failure, Handler, LinkId, NodeId};
+use crate::backend::{Commands, Facts, Failure, Handler, LinkId, Node};
 use crate::request::Stop;
+use crate::tenant::LocalTenant;
 use crate::worker::Worker;
 
 /// Of one tenant's scripts, as sent and as wrapped.
@@ -26,8 +27,7 @@ pub struct Compiled {
     /// Ends in a line feed, which `for_eval` leaves off.
     wrapped: Vec<u8>,
     pub wrapped_sha: Sha,
-    pub server: Arc<ServerScripts>,
-    loaded_in_epoch: AtomicU64,
+    compiler: Arc<Compiler>,
     was_sent: AtomicBool,
 }
 
@@ -41,54 +41,21 @@ impl Compiled {
         &self.wrapped[..self.wrapped.len() - 1]
     }
 
-    pub fn is_loaded(&self) -> bool {
-        self.loaded_in_epoch.load(Relaxed) == self.server.epoch.load(Relaxed)
-    }
-
-    /// To be called before SCRIPT LOAD is sent. Call the result once that has worked.
-    pub fn loading(self: &Arc<Self>) -> impl FnOnce() + use<> {
-        let (script, epoch) = (self.clone(), self.server.epoch.load(Relaxed));
-        move || {
-            if script.loaded_in_epoch.swap(epoch, Relaxed) != epoch {
-                script.server.kept_bytes.fetch_add(script.wrapped.len(), Relaxed);
-            }
-        }
-    }
-
-    /// Notes that it goes by EVAL, and returns whether that is for the first time.
-    pub fn note_eval(&self) -> bool {
-        let is_first = !self.was_sent.swap(true, Relaxed);
-        if is_first && !self.server.evicts {
-            self.server.kept_bytes.fetch_add(self.wrapped.len(), Relaxed);
-        }
-        is_first
-    }
-
     fn bytes(&self) -> usize {
         self.source.len() + self.wrapped.len()
     }
 }
 
-/// A pool's part. It starts afresh when the server restarts.
+/// A pool's part. It starts afresh when the servers' version or modules change.
 #[derive(Default)]
-pub struct PoolScripts(Mutex<Option<Arc<ServerScripts>>>);
+pub struct PoolScripts(Mutex<Option<Arc<Compiler>>>);
 
-pub struct ServerScripts {
+pub struct Compiler {
     facts: Arc<Facts>,
-    /// Whether it limits the scripts that came by EVAL.
-    evicts: bool,
-    /// Rises whenever its cache is found, or made, empty.
-    epoch: AtomicU64,
-    kept_bytes: AtomicUsize,
     compiled: Mutex<HashMap<Sha, Weak<Compiled>>>,
 }
 
-impl ServerScripts {
-    pub fn note_flushed(&self) {
-        self.epoch.fetch_add(1, Relaxed);
-        self.kept_bytes.store(0, Relaxed);
-    }
-
+impl Compiler {
     fn compile(self: &Arc<Self>, sha: Sha, source: &[u8]) -> Result<Arc<Compiled>, Stop> {
         let known = self.compiled.lock().get(&sha).and_then(Weak::upgrade);
         if let Some(script) = known.filter(|script| script.source == source) {
@@ -104,8 +71,7 @@ impl ServerScripts {
             source: source.to_vec(),
             wrapped_sha: Sha::of(&wrapped),
             wrapped,
-            server: self.clone(),
-            loaded_in_epoch: 0.into(),
+            compiler: self.clone(),
             was_sent: false.into(),
         });
         let mut compiled = self.compiled.lock();
@@ -117,33 +83,80 @@ impl ServerScripts {
         compiled.insert(sha, Arc::downgrade(&script));
         Ok(script)
     }
+
+    /// Whether the servers limit the scripts that came by EVAL.
+    fn evicts(&self) -> bool {
+        let mut version = self.facts.version.split('.').map(|part| part.parse().unwrap_or(0));
+        (version.next(), version.next()) >= (Some(7), Some(4))
+    }
+}
+
+/// What one server's cache holds.
+#[derive(Default)]
+pub struct ServerScripts(Mutex<Kept>);
+
+#[derive(Default)]
+struct Kept {
+    /// Rises whenever the cache is found, or made, empty.
+    epoch: u64,
+    loaded: HashSet<Sha>,
+    bytes: usize,
+}
+
+impl ServerScripts {
+    pub fn has(&self, script: &Compiled) -> bool {
+        self.0.lock().loaded.contains(&script.wrapped_sha)
+    }
+
+    /// To be called before SCRIPT LOAD is sent. Call the result once that has worked.
+    pub fn loading(self: &Arc<Self>, script: &Compiled) -> impl FnOnce() + use<> {
+        let (server, epoch) = (self.clone(), self.0.lock().epoch);
+        let (sha, bytes) = (script.wrapped_sha, script.wrapped.len());
+        move || {
+            let mut kept = server.0.lock();
+            if kept.epoch == epoch && kept.loaded.insert(sha) {
+                kept.bytes += bytes;
+            }
+        }
+    }
+
+    /// Notes that it goes by EVAL, and returns whether that is for the first time.
+    pub fn note_eval(&self, script: &Compiled) -> bool {
+        let is_first = !script.was_sent.swap(true, Relaxed);
+        if is_first && !script.compiler.evicts() {
+            self.0.lock().bytes += script.wrapped.len();
+        }
+        is_first
+    }
+
+    pub fn note_flushed(&self) {
+        let mut kept = self.0.lock();
+        *kept = Kept { epoch: kept.epoch + 1, ..Kept::default() };
+    }
 }
 
 impl Worker {
-    pub(super) fn server_scripts(&self, node: NodeId) -> Result<Arc<ServerScripts>, Failure> {
-        let node = &self.nodes[node];
-        let facts = node.facts.as_ref().ok_or(Failure::NotSent)?;
-        let mut current = node.pool.scripts.0.lock();
-        current.take_if(|server| server.facts.run_id != facts.run_id);
-        let fresh = || {
-            let mut version = facts.version.split('.').map(|part| part.parse().unwrap_or(0));
-            Arc::new(ServerScripts {
-                facts: facts.clone(),
-                evicts: (version.next(), version.next()) >= (Some(7), Some(4)),
-                epoch: 1.into(),
-                kept_bytes: 0.into(),
-                compiled: Mutex::default(),
-            })
-        };
-        Ok(current.get_or_insert_with(fresh).clone())
+    pub(super) fn compiler(&self, tenant: &LocalTenant) -> Result<Arc<Compiler>, Failure> {
+        let pool = &self.routes[tenant.routes].pool;
+        let facts = pool.facts().ok_or(Failure::NotSent)?;
+        let mut current = pool.scripts.0.lock();
+        current.take_if(|old| {
+            (&old.facts.version, &old.facts.modules) != (&facts.version, &facts.modules)
+        });
+        Ok(current
+            .get_or_insert_with(|| Arc::new(Compiler { facts, compiled: Mutex::default() }))
+            .clone())
     }
 
     /// Applications that write values into their scripts' text send new ones without end.
-    pub(super) fn bound_server_cache(&mut self, link: LinkId, server: &ServerScripts) {
-        if server.kept_bytes.load(Relaxed) > SERVER_BYTES {
-            let pool = &self.nodes[self.links[link].node].pool.name;
-            tracing::info!(pool, "flushing the server's script cache, which has grown large");
-            server.note_flushed();
+    pub(super) fn bound_server_cache(&mut self, link: LinkId) {
+        let Node { pool, server, .. } = &self.nodes[self.links[link].node];
+        if server.scripts.0.lock().bytes > SERVER_BYTES {
+            tracing::info!(
+                pool = pool.name,
+                "flushing a server's script cache, which has grown large"
+            );
+            server.scripts.note_flushed();
             self.send(link, Commands::one(&["SCRIPT", "FLUSH", "ASYNC"]), Handler::Discard);
         }
     }
@@ -175,12 +188,12 @@ impl TenantCache {
     pub fn by_sha(
         &self,
         sha: Sha,
-        server: &Arc<ServerScripts>,
+        compiler: &Arc<Compiler>,
     ) -> Result<Option<Arc<Compiled>>, Stop> {
         let found = self.0.lock().touch(sha, true);
         match found {
-            Some(stale) if !Arc::ptr_eq(&stale.server, server) => {
-                self.by_text(&stale.source, true, server).map(Some)
+            Some(stale) if !Arc::ptr_eq(&stale.compiler, compiler) => {
+                self.by_text(&stale.source, true, compiler).map(Some)
             }
             found => Ok(found),
         }
@@ -190,14 +203,14 @@ impl TenantCache {
         &self,
         source: &[u8],
         is_named: bool,
-        server: &Arc<ServerScripts>,
+        compiler: &Arc<Compiler>,
     ) -> Result<Arc<Compiled>, Stop> {
         let sha = Sha::of(source);
         let found = self.0.lock().touch(sha, is_named);
-        if let Some(script) = found.filter(|script| Arc::ptr_eq(&script.server, server)) {
+        if let Some(script) = found.filter(|script| Arc::ptr_eq(&script.compiler, compiler)) {
             return Ok(script);
         }
-        let script = server.compile(sha, source)?;
+        let script = compiler.compile(sha, source)?;
         self.0.lock().insert(script.clone(), is_named);
         Ok(script)
     }

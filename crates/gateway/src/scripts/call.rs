@@ -96,6 +96,7 @@ pub fn stored_call(
     command: Command,
     request: Request,
     keys: usize,
+    guarded_slot: Option<u16>,
 ) -> Result<Call, Stop> {
     let (tenant, prefix, map) = (&scope.tenant, scope.prefix(), scope.tenant.databases());
     let context = Context {
@@ -112,10 +113,12 @@ pub fn stored_call(
     let context = context.encode();
     let arguments = &request.bytes()[request.range(2 + keys).end + 2..];
     let mut rest = Vec::with_capacity(arguments.len() + context.len() + 64 * (keys + 1));
-    rest.bulk(request.arg(2));
+    let ghost = guarded_slot.map(|slot| tenant.namespace.ghost(slot));
+    rest.bulk((keys + usize::from(ghost.is_some())).to_string());
     for key in request.args_from(3).take(keys) {
         rest.joined(prefix.stored(), key.strip_prefix(prefix.visible()).ok_or(ForeignName)?);
     }
+    ghost.iter().for_each(|ghost| rest.bulk(ghost));
     rest.raw(arguments);
     rest.bulk(context);
     Ok(Call {
@@ -123,6 +126,6 @@ pub fn stored_call(
         protocol: scope.protocol,
         target,
         is_read_only: command.name.ends_with("_ro"),
-        rest: (rest, request.len() - 1),
+        rest: (rest, request.len() - 1 + usize::from(ghost.is_some())),
     })
 }

@@ -39,10 +39,11 @@ impl Worker {
         }
         self.require_idle(id)?;
         let turn = self.pace(&scope.tenant.shared, None)?;
-        let (table, request) = (Arc::clone(&self.nodes[scope.tenant.node].table), request.to_buf());
+        let (table, request) =
+            (Arc::clone(&self.nodes[scope.tenant.node()].table), request.to_buf());
         let answer = Answer::later(async move {
             let _turn = turn;
-            on_errand(scope.tenant.node, scope.protocol, async |link| {
+            on_errand(scope.tenant.node(), scope.protocol, async |link| {
                 let names = &scope.tenant.scripts.function_names;
                 let (libraries, request) =
                     (Libraries { link, names, table, scope: &scope }, request.request());

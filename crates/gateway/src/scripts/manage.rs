@@ -4,9 +4,9 @@ use cotenant_commands::Command;
 use cotenant_resp::{Encode, Request};
 use cotenant_scripts::Sha;
 
-use crate::backend::{Handler, Shaper};
+use crate::backend::{Handler, LinkId, Shaper};
 use crate::client::ClientId;
-use crate::request::{Answer, Scope, Stop, Translation, encoded};
+use crate::request::{Aim, Answer, Scope, Stop, Translation, encoded};
 use crate::worker::Worker;
 
 pub const NOT_BUSY: &str = "NOTBUSY No scripts in execution right now.";
@@ -31,10 +31,10 @@ impl Worker {
             self.give(id, Answer::Now(reply));
             return Ok(());
         }
-        let (link, mut wire) = (self.link_for(id)?, Vec::new());
-        self.bound_server_cache(link, &*self.server_scripts(scope.tenant.node)?);
-        let shape = self.load_script(scope, request.arg(2), &mut wire)?;
-        self.submit(id, link, &wire, 1, Handler::Shape(shape));
+        let (link, mut wire) = (self.link_for(id, Aim::default())?, Vec::new());
+        self.bound_server_cache(link);
+        let shape = self.load_script(scope, Some(link), request.arg(2), &mut wire)?;
+        self.submit(id, (link, Aim::default()), &wire, 1, Handler::Shape(shape));
         Ok(())
     }
 
@@ -46,22 +46,30 @@ impl Worker {
         out: &mut Vec<u8>,
     ) -> Result<Translation, Stop> {
         if command.name == "script|load" {
-            return self.load_script(scope, request.arg(2), out).map(Translation::Shaped);
+            return self.load_script(scope, None, request.arg(2), out).map(Translation::Shaped);
         }
         let reply = self.answer_from_cache(scope, command, request)?;
         out.bulks(&["PING"]);
         Ok(Translation::shaped(move |_, out| out.extend(reply)))
     }
 
-    /// The server compiles the script, so that a syntax error is in its own words.
-    fn load_script(&self, scope: &Scope, source: &[u8], out: &mut Vec<u8>) -> Result<Shaper, Stop> {
-        let (tenant, server) = (scope.tenant.clone(), self.server_scripts(scope.tenant.node)?);
-        let script = tenant.scripts.cache.by_text(source, true, &server)?;
+    /// The server compiles the script, so that a syntax error is in its own words. Any other gets
+    /// it when it is first called there.
+    fn load_script(
+        &self,
+        scope: &Scope,
+        link: Option<LinkId>,
+        source: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<Shaper, Stop> {
+        let tenant = scope.tenant.clone();
+        let script = tenant.scripts.cache.by_text(source, true, &self.compiler(&tenant)?)?;
         out.bulks(&[b"SCRIPT", &b"LOAD"[..], script.for_load()]);
-        let loaded = script.loading();
+        let loaded =
+            link.map(|link| self.nodes[self.links[link].node].server.scripts.loading(&script));
         Ok(Box::new(move |reply, out| {
             if reply.starts_with(b"$") {
-                loaded();
+                loaded.into_iter().for_each(|loaded| loaded());
                 out.bulk(script.sha.as_bytes());
             } else {
                 tenant.scripts.cache.remove(script.sha);

@@ -20,17 +20,19 @@ mod run;
 mod user;
 
 use std::cell::RefCell;
-use std::sync::Arc;
+use std::collections::HashMap;
 
-use cotenant_commands::{Command, Script};
+use cotenant_commands::{Action, Command, Script};
 use cotenant_resp::Request;
 use cotenant_scripts::{FunctionNames, Rejected};
-use cotenant_tenancy::{TenantId, config};
+use cotenant_tenancy::TenantId;
+
+use crate::backend::NodeId;
 
 use crate::client::ClientId;
 use crate::request::{Scope, Stop, Translation};
 use crate::worker::Worker;
-pub use cache::PoolScripts;
+pub use cache::{PoolScripts, ServerScripts};
 pub use pass::Pass;
 
 /// What all workers share of one tenant's scripts.
@@ -59,7 +61,8 @@ impl TenantScripts {
 /// What one worker knows of them.
 #[derive(Default)]
 pub struct LocalScripts {
-    user: RefCell<user::State>,
+    /// Users are not replicated, so each server needs its own.
+    users: RefCell<HashMap<NodeId, user::State>>,
 }
 
 impl From<Rejected> for Stop {
@@ -68,11 +71,10 @@ impl From<Rejected> for Stop {
     }
 }
 
-/// The tenant's settings, if they allow scripts.
-fn settings(scope: &Scope, command: Command) -> Result<Arc<config::Tenant>, Stop> {
+fn check_allowed(scope: &Scope, command: Command) -> Result<(), Stop> {
     let (settings, user, name) = (scope.tenant.settings(), &scope.tenant.id, command.name);
     match settings.scripts.enabled {
-        true => Ok(settings),
+        true => Ok(()),
         false => Err(Stop::error(format!(
             "NOPERM User {user} has no permissions to run the '{name}' command: scripts are off"
         ))),
@@ -88,9 +90,9 @@ impl Worker {
         request: Request,
     ) -> Result<(), Stop> {
         let scope = self.scope(id)?;
-        let settings = settings(&scope, command)?;
+        check_allowed(&scope, command)?;
         match kind {
-            Script::Run => self.start_script(id, &scope, &settings.scripts, command, request),
+            Script::Run => self.start_script(id, &scope, command, request, None),
             Script::Manage if command.name.starts_with("script|") => {
                 self.manage_scripts(id, &scope, command, request)
             }
@@ -107,11 +109,10 @@ impl Worker {
         request: Request,
         out: &mut Vec<u8>,
     ) -> Result<Translation, Stop> {
-        settings(scope, command)?;
-        match (command.name.split_once('|'), pass) {
-            (Some(("script", _)), _) => self.queue_management(scope, command, request, out),
-            (None, Some(pass)) => self.queue_script(scope, pass, command, request, out),
-            _ => Err(Stop::error("ERR FUNCTION is not allowed inside a transaction here")),
+        check_allowed(scope, command)?;
+        match pass.filter(|_| command.action == Action::Script(Script::Run)) {
+            Some(pass) => self.queue_script(scope, pass, command, request, out),
+            None => self.queue_management(scope, command, request, out),
         }
     }
 }

@@ -3,24 +3,26 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_commands::{Action, Script};
-use cotenant_resp::Frames;
+use super::ServerScripts;
+use cotenant_commands::{Action, Command, Script};
+use cotenant_resp::{Frames, RequestBuf};
 use cotenant_scripts::{SLOW_SCRIPT, Sha};
-use cotenant_tenancy::config;
 
 use super::pace::Trial;
 use super::user::{Logins, State};
-use crate::backend::{Commands, LinkId};
-use crate::client::ClientId;
-use crate::request::{Stop, Watch};
+use crate::backend::{Commands, LinkId, NodeId};
+use crate::request::{Scope, Stop};
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
 
 /// Leave to send scripts now.
 pub struct Pass {
     tenant: Rc<LocalTenant>,
+    node: NodeId,
+    pub(super) server: Arc<ServerScripts>,
     /// `None` for a trusted tenant.
     pub(super) logins: Option<Rc<Logins>>,
     pub(super) budget: Duration,
@@ -34,6 +36,7 @@ impl Pass {
     pub(super) fn for_retry(&self) -> Self {
         Self {
             tenant: self.tenant.clone(),
+            server: self.server.clone(),
             logins: self.logins.clone(),
             texts_sent: RefCell::default(),
             trial: None,
@@ -46,38 +49,47 @@ impl Worker {
     pub(super) fn pass(
         &mut self,
         tenant: &Rc<LocalTenant>,
-        settings: &config::Scripts,
+        node: NodeId,
         script: Sha,
     ) -> Result<Pass, Stop> {
-        let logins = self.script_logins(tenant, &settings.user)?;
+        let settings = &tenant.settings().scripts;
+        let logins = self.script_logins(tenant, node, &settings.user)?;
         let trial = self.pace(&tenant.shared, Some(script))?;
         // Soon enough that the link hears from the server again before it times out.
         let latest = self.now + self.directory.limits.backend_timeout / 2;
+        let server = &self.nodes[node].server;
         Ok(Pass {
             tenant: tenant.clone(),
+            node,
+            server: server.scripts.clone(),
             logins,
             budget: settings.budget,
-            latest_start: self.nodes[tenant.node].pool.server_time_ms(latest),
+            latest_start: server.time_ms(latest),
             texts_sent: RefCell::default(),
             trial,
         })
     }
 
-    /// For a client's transaction, if that runs scripts. They share the tenant's budget.
-    pub fn admit_transaction(&mut self, id: ClientId) -> Result<Option<Pass>, Stop> {
-        let queued = self.clients[id].session.transaction.iter().flat_map(|its| its.queued());
-        let scripts = queued.filter(|(command, _)| command.action == Action::Script(Script::Run));
-        let mut scripts = scripts.peekable();
-        let Some((command, _)) = scripts.peek().copied() else { return Ok(None) };
+    /// For a transaction, if that runs scripts. They share the tenant's budget.
+    pub fn admit_transaction(
+        &mut self,
+        scope: &Scope,
+        node: NodeId,
+        queued: &[(Command, RequestBuf)],
+    ) -> Result<Option<Pass>, Stop> {
+        let is_script = |command: &Command| command.action == Action::Script(Script::Run);
+        let scripts = queued.iter().filter(|(command, request)| {
+            is_script(command) || scope.sorts_in_script(*command, request.request())
+        });
         let names: Vec<Sha> = scripts.map(|(_, call)| Sha::of(call.request().arg(1))).collect();
+        if names.is_empty() {
+            return Ok(None);
+        }
         let name = Sha::of(&names.iter().flat_map(Sha::as_bytes).copied().collect::<Vec<_>>());
-        let scope = self.scope(id)?;
-        let admitted = super::settings(&scope, *command)
-            .and_then(|settings| self.pass(&scope.tenant, &settings.scripts, name));
-        let mut pass = match admitted {
+        let first = queued.iter().map(|(command, _)| *command).find(is_script);
+        let allowed = first.map_or(Ok(()), |command| super::check_allowed(scope, command));
+        let mut pass = match allowed.and_then(|()| self.pass(&scope.tenant, node, name)) {
             Err(Stop::Error(cause)) => {
-                self.clients[id].session.transaction = None;
-                self.drop_watch(id, Watch::None);
                 let aborted = b"EXECABORT Transaction discarded because of: ";
                 return Err(Stop::error([&aborted[..], &cause].concat()));
             }
@@ -98,7 +110,7 @@ impl Worker {
 
     /// Switches the link back, and checks that its replies are still in step.
     pub fn leave_scripts(&mut self, link: LinkId, pass: Option<Pass>) {
-        let Some(Pass { tenant, logins, trial, .. }) = pass else { return };
+        let Some(Pass { tenant, node, logins, trial, .. }) = pass else { return };
         if let Some(logins) = logins {
             self.switch_user(link, &logins.leave, tenant.clone());
         }
@@ -109,24 +121,25 @@ impl Worker {
                 Ok(Some(echo)) if echo == nonce => trial.into_iter().for_each(Trial::finish),
                 Ok(_) => worker.fail_link(link, "replies after a script are out of step"),
                 // A login that failed unheard of shows only as some later reply being wrong.
-                Err(_) => forget_user(&tenant),
+                Err(_) => forget_user(&tenant, node),
             }
         });
     }
 
     fn switch_user(&mut self, link: LinkId, login: &[u8], tenant: Rc<LocalTenant>) {
+        let node = self.links[link].node;
         self.send_then(link, Commands { bytes: login.to_vec(), count: 1 }, move |worker, reply| {
             if reply.is_ok_and(|reply| reply != b"+OK\r\n") {
-                forget_user(&tenant);
+                forget_user(&tenant, node);
                 worker.fail_link(link, "a login around a script failed");
             }
         });
     }
 }
 
-fn forget_user(tenant: &LocalTenant) {
-    let mut state = tenant.local_scripts.user.borrow_mut();
-    if matches!(*state, State::Checked(_)) {
-        *state = State::Unknown;
+fn forget_user(tenant: &LocalTenant, node: NodeId) {
+    let mut users = tenant.local_scripts.users.borrow_mut();
+    if matches!(users.get(&node), Some(State::Checked(_))) {
+        users.remove(&node);
     }
 }

@@ -1,86 +1,98 @@
 //! EVAL, EVALSHA and FCALL, alone and in transactions.
 
-use std::sync::atomic::Ordering::Acquire;
+use std::rc::Rc;
 
 use cotenant_commands::Command;
 use cotenant_resp::{Encode, Request, RequestBuf};
 use cotenant_scripts::Sha;
-use cotenant_tenancy::config;
 
 use super::Pass;
 use super::call::{Call, Target, key_count, stored_call};
 use crate::backend::{Commands, Failure, Handler, LinkId};
 use crate::client::{ClientId, Ticket};
-use crate::request::{Scope, Stop, Translation};
+use crate::request::{Again, Aim, Scope, Stop, Translation};
 use crate::worker::Worker;
 
+/// A call on its way.
+struct Sent {
+    ticket: Ticket,
+    link: LinkId,
+    aim: Aim,
+    call: Call,
+    /// On a cluster.
+    again: Option<Again>,
+}
+
 impl Worker {
+    /// A call that is repeated has its ticket already.
     pub(super) fn start_script(
         &mut self,
         id: ClientId,
         scope: &Scope,
-        settings: &config::Scripts,
         command: Command,
         request: Request,
+        ticket: Option<Ticket>,
     ) -> Result<(), Stop> {
-        let link = self.link_for(id)?;
         let keys = key_count(command, request)?;
-        let target = self.target(scope, command, request)?;
-        let pass = self.pass(&scope.tenant, settings, target.name())?;
-        let call = stored_call(scope, &pass, target, command, request, keys)?;
+        let aim = scope.tenant.aim(&command, request)?;
+        let aim = if scope.tenant.is_on_cluster { aim.guarded() } else { aim };
+        let link = self.link_for(id, aim)?;
+        let (node, target) = (self.links[link].node, self.target(scope, command, request)?);
+        let pass = self.pass(&scope.tenant, node, target.name())?;
+        let call = stored_call(scope, &pass, target, command, request, keys, aim.slot)?;
         // A text that is sent only once is not worth the server's keeping.
         let with_text = matches!(&call.target, Target::Script(script)
-            if !command.name.starts_with("evalsha") && !script.is_loaded() && script.note_eval());
-        let ticket = self.clients[id].outbox.reserve();
-        self.send_call(id, ticket, link, call, pass, with_text);
+            if !command.name.starts_with("evalsha")
+                && !pass.server.has(script)
+                && pass.server.note_eval(script));
+        let again = scope.tenant.is_on_cluster.then(|| {
+            let (scope, request) = (scope.clone(), request.to_buf());
+            Rc::new(move |worker: &mut Worker, ticket| {
+                worker.start_script(id, &scope, command, request.request(), Some(ticket))
+            }) as Again
+        });
+        let ticket = ticket.unwrap_or_else(|| self.clients[id].outbox.reserve());
+        self.send_call(id, Sent { ticket, link, aim, call, again }, pass, with_text);
         Ok(())
     }
 
-    fn send_call(
-        &mut self,
-        id: ClientId,
-        ticket: Ticket,
-        link: LinkId,
-        call: Call,
-        pass: Pass,
-        with_text: bool,
-    ) {
-        if let Target::Script(script) = &call.target {
-            self.bound_server_cache(link, &script.server);
-            if !with_text && !script.is_loaded() {
+    fn send_call(&mut self, id: ClientId, sent: Sent, pass: Pass, with_text: bool) {
+        let (link, aim) = (sent.link, sent.aim);
+        if let Target::Script(script) = &sent.call.target {
+            self.bound_server_cache(link);
+            if !with_text && !pass.server.has(script) {
                 let (load, loaded) =
-                    (&[b"SCRIPT", &b"LOAD"[..], script.for_load()], script.loading());
+                    (&[b"SCRIPT", &b"LOAD"[..], script.for_load()], pass.server.loading(script));
                 self.send_then(link, Commands::one(load), |_, reply| {
                     reply.is_ok_and(|reply| reply.starts_with(b"$")).then(loaded);
                 });
             }
         }
-        let mut wire = Vec::with_capacity(call.rest.0.len() + 80);
-        call.encode(with_text, &mut wire);
-        let again = pass.for_retry();
+        let mut wire = Vec::with_capacity(sent.call.rest.0.len() + 80);
+        sent.call.encode(with_text, &mut wire);
+        let retry = pass.for_retry();
         let finish = move |worker: &mut Worker, reply: Result<&[u8], Failure>| {
-            if let (Target::Script(script), Ok([b'-', error @ ..])) = (&call.target, reply)
+            // The wrapper marks a script's own errors, so after these it has not run.
+            if let (Target::Script(_), Ok([b'-', error @ ..])) = (&sent.call.target, reply)
                 && error.starts_with(b"NOSCRIPT")
                 && !with_text
             {
-                // The wrapper marks a script's own errors, so this one has not run.
-                script.server.note_flushed();
+                retry.server.note_flushed();
                 // It can go again unless something later has overtaken it.
-                if worker.clients[id].flight.runs == 1 && !call.tenant.held.load(Acquire) {
-                    return worker.send_call(id, ticket, link, call, again, true);
+                if worker.clients[id].flight.runs == 1 && !sent.call.tenant.is_held() {
+                    return worker.send_call(id, sent, retry, true);
                 }
             }
-            let client = &mut worker.clients[id];
-            client.flight.observe(reply.map_or(0, <[u8]>::len), 1);
-            worker.spares.lend(&mut client.outbox.ready);
-            client.outbox.write(ticket, |out| match reply {
-                Ok(reply) => call.show(reply, out),
-                Err(failure) => out.error(failure.to_string()),
-            });
-            client.outbox.finish(ticket);
+            let Sent { ticket, call, again, .. } = sent;
+            if !worker.repeat_if_refused(id, (aim.slot, ticket), reply.unwrap_or_default(), again) {
+                worker.finish_reply(id, ticket, reply.map_or(0, <[u8]>::len), |out| match reply {
+                    Ok(reply) => call.show(reply, out),
+                    Err(failure) => out.error(failure.to_string()),
+                });
+            }
         };
         self.enter_scripts(link, Some(&pass));
-        self.submit(id, link, &wire, 1, Handler::Then(Box::new(finish)));
+        self.submit(id, (link, aim), &wire, 1, Handler::Then(Box::new(finish)));
         self.leave_scripts(link, Some(pass));
     }
 
@@ -95,9 +107,9 @@ impl Worker {
         let keys = key_count(command, request)?;
         let target = self.target(scope, command, request)?;
         if let Target::Script(script) = &target {
-            script.note_eval();
+            pass.server.note_eval(script);
         }
-        let call = stored_call(scope, pass, target, command, request, keys)?;
+        let call = stored_call(scope, pass, target, command, request, keys, None)?;
         // With its text: if the server had lost it, the rest of the transaction would still run.
         // Once is enough, as a server keeps the last 500 texts.
         let mut sent = pass.texts_sent.borrow_mut();
@@ -117,7 +129,6 @@ impl Worker {
         Ok(Translation::Shaped(Box::new(move |reply, out| call.show(reply, out))))
     }
 
-    /// A confined user may not give SORT patterns, which the wrapper can follow for it.
     pub fn queue_sort(
         &mut self,
         scope: &Scope,
@@ -125,10 +136,26 @@ impl Worker {
         sort: Request,
         out: &mut Vec<u8>,
     ) -> Result<Translation, Stop> {
-        let eval = *self.shared.known_commands.get("eval").expect("EVAL is in the table");
-        let start = [&b"EVAL"[..], b"return redis.pcall(unpack(ARGV))", b"0"];
-        let script = RequestBuf::new(&Vec::from_iter(start.into_iter().chain(sort.args_from(0))));
+        let (eval, script) = self.sort_as_script(sort);
         self.queue_script(scope, pass, eval, script.request(), out)
+    }
+
+    pub fn sort_in_script(
+        &mut self,
+        id: ClientId,
+        scope: &Scope,
+        sort: Request,
+    ) -> Result<(), Stop> {
+        let (eval, script) = self.sort_as_script(sort);
+        self.start_script(id, scope, eval, script.request(), None)
+    }
+
+    /// The wrapper follows SORT's patterns itself. A server does not for a confined user, and in a
+    /// cluster it refuses them, or reads nothing from keys that are moving.
+    fn sort_as_script(&self, sort: Request) -> (Command, RequestBuf) {
+        let eval = *self.shared.known_commands.get("eval").expect("EVAL is in the table");
+        let start = [&b"EVAL"[..], b"return redis.pcall(unpack(ARGV))", b"1", sort.arg(1)];
+        (eval, RequestBuf::new(&Vec::from_iter(start.into_iter().chain(sort.args_from(0)))))
     }
 
     fn target(&self, scope: &Scope, command: Command, request: Request) -> Result<Target, Stop> {
@@ -136,18 +163,18 @@ impl Worker {
         if command.name.starts_with("fcall") {
             return Ok(Target::Function(scripts.function_names.store(subject)));
         }
-        let server = self.server_scripts(scope.tenant.node)?;
+        let compiler = self.compiler(&scope.tenant)?;
         let script = match command.name.starts_with("evalsha") {
             true => {
-                Sha::parse(subject).map_or(Ok(None), |sha| scripts.cache.by_sha(sha, &server))?
+                Sha::parse(subject).map_or(Ok(None), |sha| scripts.cache.by_sha(sha, &compiler))?
             }
-            false => Some(scripts.cache.by_text(subject, false, &server)?),
+            false => Some(scripts.cache.by_text(subject, false, &compiler)?),
         };
         script.map(Target::Script).ok_or_else(|| self.no_script(scope))
     }
 
     pub(super) fn no_script(&self, scope: &Scope) -> Stop {
-        let facts = self.nodes[scope.tenant.node].facts.as_ref();
+        let facts = self.nodes[scope.tenant.node()].facts.as_ref();
         Stop::error(match facts.is_some_and(|facts| facts.server == "valkey") {
             true => "NOSCRIPT No matching script.",
             false => "NOSCRIPT No matching script. Please use EVAL.",

@@ -12,7 +12,7 @@ use cotenant_scripts::acl_rules;
 use cotenant_tenancy::config::ScriptUser;
 use sha2::{Digest, Sha256};
 
-use crate::backend::{Commands, Facts, Failure, LinkId, Pool, call, on_errand};
+use crate::backend::{Commands, Facts, Failure, LinkId, NodeId, Pool, call, on_errand};
 use crate::client::Wait;
 use crate::request::Stop;
 use crate::tenant::LocalTenant;
@@ -28,10 +28,7 @@ pub struct Logins {
     pub leave: Vec<u8>,
 }
 
-#[derive(Default)]
 pub enum State {
-    #[default]
-    Unknown,
     Checking,
     Checked(Check),
 }
@@ -49,40 +46,42 @@ impl Worker {
     pub(super) fn script_logins(
         &mut self,
         tenant: &Rc<LocalTenant>,
+        id: NodeId,
         wanted: &ScriptUser,
     ) -> Result<Option<Rc<Logins>>, Stop> {
         if *wanted == ScriptUser::Trusted {
             return Ok(None);
         }
-        let node = &self.nodes[tenant.node];
+        let node = &self.nodes[id];
         let current = node.facts.as_ref().ok_or(Failure::NotSent)?;
-        match &*tenant.local_scripts.user.borrow() {
-            State::Checked(check)
+        match tenant.local_scripts.users.borrow().get(&id) {
+            Some(State::Checked(check))
                 if check.user == *wanted
                     && Arc::ptr_eq(&check.facts, current)
                     && (check.outcome.is_ok() || self.now < check.at + RETRY_AFTER) =>
             {
                 return check.outcome.clone().map(Some).map_err(Stop::Error);
             }
-            State::Checking => return Err(Stop::Wait(Wait::Parked)),
+            Some(State::Checking) => return Err(Stop::Wait(Wait::Parked)),
             _ => {}
         }
-        tenant.local_scripts.user.replace(State::Checking);
+        tenant.local_scripts.users.borrow_mut().insert(id, State::Checking);
         let (pool, facts) = (node.pool.clone(), current.clone());
         let (tenant, user) = (tenant.clone(), wanted.clone());
         self.spawn(async move {
-            let prepared = on_errand(tenant.node, Protocol::Resp2, async |link| {
+            let prepared = on_errand(id, Protocol::Resp2, async |link| {
                 prepare(link, &tenant, &user, &pool, &facts).await
             });
             let prepared = prepared.await;
             with(move |worker| {
                 let check =
                     |outcome| State::Checked(Check { user, facts, at: worker.now, outcome });
-                tenant.local_scripts.user.replace(match prepared {
-                    Ok(logins) => check(Ok(logins.into())),
-                    Err(Stop::Error(error)) => check(Err(error)),
-                    Err(Stop::Wait(_)) => State::Unknown,
-                });
+                let mut users = tenant.local_scripts.users.borrow_mut();
+                match prepared {
+                    Ok(logins) => users.insert(id, check(Ok(logins.into()))),
+                    Err(Stop::Error(error)) => users.insert(id, check(Err(error))),
+                    Err(Stop::Wait(_)) => users.remove(&id),
+                };
                 worker.unpark();
             })
             .await;
@@ -117,7 +116,7 @@ async fn prepare(
             (name, password)
         }
     };
-    let [pool_user, pool_password] = pool.login();
+    let [pool_user, pool_password] = pool.servers.dialer.login();
     let enter = || Commands::one(&["AUTH", &name, &password]);
     let leave = || Commands::one(&[b"AUTH", pool_user, pool_password]);
     step("accept their user's login", enter()).await?;
@@ -130,7 +129,7 @@ async fn prepare(
 /// The same on every gateway, and known only to those who can log in as the pool's user. The run
 /// id keeps it secret if a server that had no password is given one.
 fn provisioned_login(tenant: &LocalTenant, pool: &Pool, facts: &Facts) -> (String, String) {
-    let [pool_user, pool_password] = pool.login();
+    let [pool_user, pool_password] = pool.servers.dialer.login();
     let name = format!("cotenant:{}:{}", hex::encode(&Sha256::digest(pool_user)[..4]), tenant.id);
     let secret =
         Sha256::new().chain_update(&name).chain_update(&facts.run_id).chain_update(pool_password);

@@ -32,10 +32,16 @@ impl Worker {
         if let Some(local) = self.tenants.get(&tenant.id) {
             return Some(local.clone());
         }
-        let (node, _) = self.nodes.iter().find(|(_, node)| node.pool.name == tenant.pool)?;
-        let local = Rc::new(LocalTenant::new(tenant.clone(), node));
+        let (id, routes) =
+            self.routes.iter().find(|(_, routes)| routes.pool.name == tenant.pool)?;
+        let local = Rc::new(LocalTenant::new(tenant.clone(), id, routes));
         self.tenants.insert(tenant.id.clone(), local.clone());
         Some(local)
+    }
+
+    /// Whether the tenant is still served, and from the same place.
+    pub fn is_current(&self, tenant: &Rc<LocalTenant>) -> bool {
+        self.tenants.get(&tenant.id).is_some_and(|current| Rc::ptr_eq(current, tenant))
     }
 
     /// The tenant's open connections on this worker.

@@ -15,7 +15,7 @@ use mio::event::Event;
 use mio::{Events, Poll, Token};
 use slotmap::{Key, KeyData, SlotMap};
 
-use crate::backend::{Link, LinkId, Node, NodeId};
+use crate::backend::{Link, LinkId, Node, NodeId, Routes, RoutesId};
 use crate::buffer::Spares;
 use crate::client::{Client, ClientId};
 use crate::directory::Directory;
@@ -44,6 +44,9 @@ pub struct Worker {
     pub clients: SlotMap<ClientId, Client>,
     pub links: SlotMap<LinkId, Link>,
     pub nodes: SlotMap<NodeId, Node>,
+    pub routes: SlotMap<RoutesId, Routes>,
+    /// Rises whenever a slot's requests may have begun to take another link.
+    pub routing_changes: u32,
     pub tenants: HashMap<TenantId, Rc<LocalTenant>>,
     tasks: SlotMap<TaskId, Option<Task>>,
     timers: BTreeMap<(Instant, u64), Timer>,
@@ -79,6 +82,8 @@ impl Worker {
             clients: SlotMap::default(),
             links: SlotMap::default(),
             nodes: SlotMap::default(),
+            routes: SlotMap::default(),
+            routing_changes: 0,
             tenants: HashMap::new(),
             tasks: SlotMap::default(),
             timers: BTreeMap::new(),
@@ -104,6 +109,7 @@ impl Worker {
         self.apply_directory();
         self.every(Duration::from_millis(100), Self::watch_backends);
         self.every(Duration::from_secs(1), Self::sweep_clients);
+        self.every(Duration::from_secs(1), Self::check_nodes);
         self.every(Duration::from_secs(1), Self::keep_records);
         self.every(Duration::from_secs(10), Self::close_empty_hubs);
         while !self.has_drained() {

@@ -2,6 +2,7 @@
 
 mod blocking;
 mod bounds;
+mod cluster;
 mod differential;
 mod functions;
 mod keyspace;

@@ -4,15 +4,16 @@ use std::path::Path;
 
 use cotenant_gateway::Gateway;
 use cotenant_tenancy::config::Config;
-use cotenant_testkit::{Client, Flavor, Server, eventually, free_port};
+use cotenant_testkit::{Client, Cluster, Flavor, Pool, Server, eventually, free_port};
 
 /// Tenant `a`'s id starts the others', to catch a prefix that is matched too loosely.
 pub const TENANTS: [&str; 3] = ["a", "a1", "a-b"];
+pub const SPREAD: &str = "wide";
 
-pub struct Rig {
+pub struct Rig<P = Server> {
     // Declared first, so that it drains while the server still runs.
     pub gateway: Gateway,
-    pub server: Server,
+    pub server: P,
     pub port: u16,
 }
 
@@ -33,14 +34,39 @@ impl Rig {
         Self { gateway: Gateway::start(&config(port, url, extra)).unwrap(), server, port }
     }
 
-    pub fn config(&self, extra: &str) -> Config {
-        config(self.port, &self.server.url(), extra)
+    pub fn wait_for_blocked(&self, count: usize) {
+        let mut direct = self.server.client();
+        eventually("the server has that many blocked clients", || {
+            direct.info("blocked_clients") == Some(count.to_string())
+        });
+    }
+}
+
+impl Rig<Cluster> {
+    /// Three shards. The tenants are pinned, and `SPREAD` is one more that is not.
+    pub fn on_cluster(flavor: Flavor, extra: &str) -> Self {
+        Self::in_front_of(Cluster::start(flavor, 3, &[]), extra)
+    }
+}
+
+impl<P: Pool> Rig<P> {
+    pub fn in_front_of(server: P, extra: &str) -> Self {
+        let port = free_port();
+        Self {
+            gateway: Gateway::start(&pool_config(port, &server.settings(), extra)).unwrap(),
+            server,
+            port,
+        }
     }
 
-    /// Another gateway on the same server, and its port.
+    pub fn config(&self, extra: &str) -> Config {
+        pool_config(self.port, &self.server.settings(), extra)
+    }
+
+    /// Another gateway on the same pool, and its port.
     pub fn second_gateway(&self, extra: &str) -> (Gateway, u16) {
         let port = free_port();
-        (Gateway::start(&config(port, &self.server.url(), extra)).unwrap(), port)
+        (Gateway::start(&pool_config(port, &self.server.settings(), extra)).unwrap(), port)
     }
 
     pub fn stranger(&self) -> Client {
@@ -58,13 +84,6 @@ impl Rig {
         client
     }
 
-    pub fn wait_for_blocked(&self, count: usize) {
-        let mut direct = self.server.client();
-        eventually("the server has that many blocked clients", || {
-            direct.info("blocked_clients") == Some(count.to_string())
-        });
-    }
-
     pub fn disconnects(&self, reason: &str) -> u64 {
         self.gateway.status().disconnects.get(reason).copied().unwrap_or(0)
     }
@@ -77,10 +96,18 @@ pub fn login(port: u16, tenant: &str) -> Client {
 }
 
 pub fn config(port: u16, url: &str, extra: &str) -> Config {
+    pool_config(port, &format!("url = '{url}'"), extra)
+}
+
+pub fn pool_config(port: u16, pool: &str, extra: &str) -> Config {
+    let spread = format!(
+        "[tenants.{SPREAD}]\npassword = 'secret-{SPREAD}'\npool = 'main'\nplacement = 'spread'\n"
+    );
+    let spread = if pool.starts_with("cluster") { &spread[..] } else { "" };
     let tenants =
         TENANTS.map(|id| format!("[tenants.{id}]\npassword = 'secret-{id}'\npool = 'main'\n"));
     let text = format!(
-        "listen = '127.0.0.1:{port}'\nworkers = 2\n[pools.main]\nurl = '{url}'\n{}{extra}",
+        "listen = '127.0.0.1:{port}'\nworkers = 2\n[pools.main]\n{pool}\n{spread}{}{extra}",
         tenants.concat()
     );
     Config::parse(Path::new("test.toml"), &text).unwrap()

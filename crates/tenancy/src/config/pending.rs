@@ -5,17 +5,15 @@ use std::ops::Range;
 use toml::Spanned;
 
 use super::file::File;
-use super::{Diagnostic, Pool, Source, Topology};
+use super::{Diagnostic, Pool, Source};
 
 impl Pool {
     /// Why this version cannot serve the pool's tenants, if it cannot.
     pub fn unsupported(&self) -> Option<&'static str> {
-        match self.topology {
-            Topology::Sentinel(_) => Some("Sentinel pools are not supported yet"),
-            Topology::Cluster(_) => Some("cluster pools are not supported yet"),
+        match () {
             _ if self.exclusive => Some("exclusive pools are not supported yet"),
             _ if self.tls.is_some() => Some("TLS to a pool is not supported yet"),
-            Topology::Standalone(_) => None,
+            _ => None,
         }
     }
 }
@@ -36,7 +34,7 @@ pub(super) fn warnings(source: &Source, file: &File) -> Vec<Diagnostic> {
             warn(stringify!($setting), spans.min_by_key(|span| span.start));
         )+};
     }
-    of_tiers_and_tenants!(max_memory, max_ops, when_full, weight, placement);
+    of_tiers_and_tenants!(max_memory, max_ops, when_full, weight);
 
     let pool_lists = file.tiers.values().flat_map(|tier| &tier.pools);
     warnings.extend(pool_lists.filter(|pools| pools.get_ref().len() > 1).map(|pools| {

@@ -1,0 +1,51 @@
+//! What a tenant may send now, and what it has sent. Every limit and every meter hooks in here.
+//!
+//! The fast path asks once before a run of plain commands and reports once after it.
+
+use cotenant_commands::{Action, Command, Flags};
+use cotenant_resp::Request;
+
+use super::{Stop, refuse};
+use crate::client::ClientId;
+use crate::tenant::LocalTenant;
+use crate::worker::Worker;
+
+/// Bounds on one run of the fast path. What they keep out goes through `vet`.
+pub struct Allowance {
+    pub requests: u32,
+    /// Of one request.
+    pub largest_bytes: usize,
+    /// Commands that have any of these flags.
+    pub diverted: Flags,
+}
+
+/// Requests that have started.
+#[derive(Default)]
+pub struct Tally {
+    pub requests: u32,
+}
+
+impl Worker {
+    #[inline]
+    pub(super) fn allowance(&self, tenant: &LocalTenant) -> Allowance {
+        let largest_bytes = self.request_limits(Some(tenant)).bytes;
+        Allowance { requests: u32::MAX, largest_bytes, diverted: Flags::default() }
+    }
+
+    /// For each request off the fast path, before it starts or is queued in a transaction.
+    /// It is asked again if the request has to wait.
+    pub(super) fn vet(&mut self, id: ClientId, command: Command, _: Request) -> Result<(), Stop> {
+        let tenant = self.tenant(id)?;
+        match command.action {
+            Action::Refuse(refusal) => Err(refuse(&tenant, command, refusal)),
+            _ => Ok(()),
+        }
+    }
+
+    /// Once for each run of the fast path, and for each other request when it has started.
+    #[inline]
+    pub(super) fn account(&mut self, id: ClientId, tally: Tally) {
+        let Some(tenant) = &self.clients[id].session.tenant else { return };
+        tenant.commands.update(|commands| commands + u64::from(tally.requests));
+    }
+}
