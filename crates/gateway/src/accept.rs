@@ -19,6 +19,7 @@ use socket2::{Domain, Socket, Type};
 use crate::Error;
 use crate::client::Reason;
 use crate::shared::Shared;
+use crate::stream::{Handshakes, Stream};
 
 const STOP: Token = Token(0);
 
@@ -28,11 +29,13 @@ struct Port {
     address: SocketAddr,
     /// The tenant whose own port this is.
     tenant: Option<TenantId>,
+    tls: Option<Arc<Handshakes>>,
 }
 
 type Ports = Arc<Mutex<HashMap<Token, Port>>>;
 
 pub struct Acceptor {
+    shared: Arc<Shared>,
     ports: Ports,
     registry: Registry,
     stop: Waker,
@@ -44,7 +47,8 @@ impl Acceptor {
         let room = room_for_clients();
         let poll = Poll::new()?;
         let (registry, stop) = (poll.registry().try_clone()?, Waker::new(poll.registry(), STOP)?);
-        let mut acceptor = Self { ports: Ports::default(), registry, stop, thread: None };
+        let mut acceptor =
+            Self { shared: shared.clone(), ports: Ports::default(), registry, stop, thread: None };
         acceptor.listen(config, || {})?;
         let ports = acceptor.ports.clone();
         let thread = thread::Builder::new().name("acceptor".into());
@@ -53,27 +57,50 @@ impl Acceptor {
     }
 
     pub fn main_address(&self) -> Option<SocketAddr> {
-        self.ports.lock().values().find(|port| port.tenant.is_none())?.listener.local_addr().ok()
+        let ports = self.ports.lock();
+        let for_all = ports.values().filter(|port| port.tenant.is_none());
+        for_all.min_by_key(|port| port.tls.is_some())?.listener.local_addr().ok()
     }
 
     /// Opens and closes ports to match the configuration. If all can be opened, `commit` is
     /// called before any is used; if not, nothing changes.
     pub fn listen(&self, config: &Config, commit: impl FnOnce()) -> Result<(), Error> {
-        let own = config.tenants.iter().filter_map(|(id, t)| Some((t.listen?, Some(id.clone()))));
-        let mut wanted: HashMap<_, _> = own.chain(config.listen.map(|main| (main, None))).collect();
         let mut ports = self.ports.lock();
+        let tls = match (&config.tls, ports.values().find_map(|port| port.tls.clone())) {
+            (None, _) => None,
+            (Some(_), Some(running)) => Some(running),
+            (Some(settings), None) => {
+                let server = cotenant_tls::Server::start(settings)?;
+                Some(Arc::new(Handshakes::start(&self.shared, server)?))
+            }
+        };
+        let second = config.tls.as_ref().and_then(|settings| settings.listen);
+        let own = config.tenants.iter().map(|(id, own)| (own.listen, Some(id.clone()), own.tls));
+        let all = own.chain([(config.listen, None, second.is_none()), (second, None, true)]);
+        let mut wanted: HashMap<_, _> = all
+            .filter_map(|(at, tenant, is_tls)| {
+                Some((at?, (tenant, tls.clone().filter(|_| is_tls))))
+            })
+            .collect();
         let mut unopened = wanted.clone();
         ports.values().for_each(|port| drop(unopened.remove(&port.address)));
 
         let first_token = ports.keys().map(|token| token.0).max().unwrap_or(STOP.0) + 1;
         let mut opened = Vec::new();
-        for ((address, tenant), token) in unopened.into_iter().zip((first_token..).map(Token)) {
+        for ((address, (tenant, tls)), token) in
+            unopened.into_iter().zip((first_token..).map(Token))
+        {
             let mut listener = bind(address).map_err(|error| Error::Listen(address, error))?;
             self.registry.register(&mut listener, token, Interest::READABLE)?;
-            opened.push((token, Port { listener, address, tenant }));
+            opened.push((token, Port { listener, address, tenant, tls }));
+        }
+        if let Some((tls, settings)) = tls.zip(config.tls.as_ref()) {
+            tls.server.configure(settings);
         }
         commit();
-        ports.retain(|_, port| wanted.remove(&port.address).map(|id| port.tenant = id).is_some());
+        ports.retain(|_, port| {
+            wanted.remove(&port.address).map(|now| (port.tenant, port.tls) = now).is_some()
+        });
         ports.extend(opened);
         Ok(())
     }
@@ -147,17 +174,24 @@ fn accept_some(port: &Port, shared: &Shared, most: usize) -> io::Result<bool> {
 }
 
 fn hand_over(mut stream: TcpStream, peer: SocketAddr, port: &Port, shared: &Shared, most: usize) {
-    let loads = shared.workers.iter().map(|worker| (worker.clients.load(Relaxed), worker));
+    let loads = shared.workers.iter().map(|worker| worker.clients.load(Relaxed)).zip(0..);
     let total: usize = loads.clone().map(|(clients, _)| clients).sum();
     match loads.min_by_key(|(clients, _)| *clients) {
-        Some((_, worker)) if total < most => {
+        Some((_, index)) if total < most => {
+            let (worker, tenant) = (&shared.workers[index], port.tenant.clone());
             worker.clients.fetch_add(1, Relaxed);
-            let tenant = port.tenant.clone();
-            worker.post(move |worker| worker.adopt(stream, peer, tenant));
+            match &port.tls {
+                Some(tls) => tls.begin(stream, peer, tenant, index),
+                None => worker.post(move |worker| {
+                    worker.adopt(Stream::new(stream, None), peer, tenant, None)
+                }),
+            }
         }
         _ => {
             shared.count_disconnect(Reason::TooManyClients);
-            let _ = stream.write(b"-ERR max number of clients reached\r\n");
+            if port.tls.is_none() {
+                let _ = stream.write(b"-ERR max number of clients reached\r\n");
+            }
         }
     }
 }

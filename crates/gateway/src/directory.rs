@@ -15,6 +15,8 @@ pub struct Directory {
     pub limits: Limits,
     pub pools: BTreeMap<String, Arc<Pool>>,
     pub tenants: HashMap<TenantId, Arc<Tenant>>,
+    /// The tenant that each name in a client's certificate stands for.
+    pub by_client_name: HashMap<String, TenantId>,
 }
 
 impl Directory {
@@ -64,6 +66,11 @@ impl Directory {
         });
         Ok(Self {
             limits: config.limits.clone(),
+            by_client_name: (config.tenants.iter())
+                .flat_map(|(id, own)| {
+                    own.client_names.iter().map(|name| (name.clone(), id.clone()))
+                })
+                .collect(),
             tenants: tenants.collect::<Result<_, _>>()?,
             pools,
         })

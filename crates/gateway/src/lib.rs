@@ -28,6 +28,7 @@ mod request;
 mod scripts;
 mod shared;
 mod status;
+mod stream;
 mod tenant;
 mod worker;
 
@@ -57,6 +58,8 @@ pub enum Error {
     #[error("changing the {1} of tenant `{0}` would hide the data that it has stored")]
     WouldStrandData(TenantId, &'static str),
     #[error(transparent)]
+    Certificates(#[from] cotenant_tenancy::config::Diagnostic),
+    #[error(transparent)]
     Io(#[from] io::Error),
 }
 
@@ -71,6 +74,7 @@ pub struct Gateway {
 impl Gateway {
     /// Returns once it listens. Pools are connected to in the background.
     pub fn start(config: &Config) -> Result<Self, Error> {
+        cotenant_tls::check(config)?;
         let control = Control::start()?;
         let name = format!("{:012x}", rand::random::<u64>() >> 16);
         let directory = Directory::new(config, None, &name, &control.handle)?;
@@ -93,6 +97,7 @@ impl Gateway {
 
     /// Applies all of the configuration, or none of it.
     pub fn reload(&self, config: &Config) -> Result<(), Error> {
+        cotenant_tls::check(config)?;
         let acceptor = self.acceptor.lock();
         let Some(acceptor) = acceptor.as_ref() else { return Ok(()) };
         let Shared { name, control, .. } = &*self.shared;

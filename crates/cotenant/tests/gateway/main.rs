@@ -3,3 +3,4 @@
 mod cli;
 mod floods;
 mod served;
+mod tls;

@@ -104,6 +104,9 @@ impl Worker {
                 _ if !link.is_connected && silence >= CONNECT_TIMEOUT => {
                     self.fail_link(id, "connecting timed out");
                 }
+                _ if link.stream.is_handshaking() && silence >= CONNECT_TIMEOUT => {
+                    self.fail_link(id, cotenant_tls::SILENT_SERVER);
+                }
                 Role::Spare if silence >= SPARE_LIFETIME => self.retire_link(id),
                 _ if link.pending.is_empty()
                     && link.role != Role::Spare

@@ -14,6 +14,7 @@ use mio::net::TcpStream;
 use super::NodeId;
 use crate::buffer::Buffer;
 use crate::client::{ClientId, Ticket};
+use crate::stream::Stream;
 use crate::worker::task::defer;
 use crate::worker::{Worker, link_token};
 
@@ -23,7 +24,7 @@ slotmap::new_key_type! { pub struct LinkId; }
 const CONGESTED_BYTES: usize = 8 << 20;
 
 pub struct Link {
-    pub(super) stream: TcpStream,
+    pub(super) stream: Stream,
     pub node: NodeId,
     pub protocol: Protocol,
     pub role: Role,
@@ -149,8 +150,8 @@ impl Link {
         self.out.len() > CONGESTED_BYTES
     }
 
-    pub fn shut_down_writes(&self) {
-        let _ = self.stream.shutdown(std::net::Shutdown::Write);
+    pub fn shut_down_writes(&mut self) {
+        self.stream.shut_down_writes();
     }
 
     /// Whether all that was given to it has left.
@@ -167,9 +168,11 @@ impl Worker {
         protocol: Protocol,
         role: Role,
     ) -> std::io::Result<LinkId> {
-        let stream = TcpStream::connect(self.nodes[node].address)?;
-        stream.set_nodelay(true)?;
-        let pool = &self.nodes[node].pool;
+        let socket = TcpStream::connect(self.nodes[node].address)?;
+        socket.set_nodelay(true)?;
+        let (pool, host) = (&self.nodes[node].pool, &self.nodes[node].server.endpoint.host);
+        let tls = pool.servers.dialer.tls.as_ref().map(|tls| tls.session(host)).transpose()?;
+        let stream = Stream::new(socket, tls.map(Into::into));
         let name = format!("cotenant-{}-{}", self.shared.name, self.index);
         let hello = pool.servers.dialer.hello(protocol, &name);
         let id = self.links.insert(Link {
@@ -198,7 +201,7 @@ impl Worker {
             charged_to: None,
         });
         let (stream, interest) =
-            (&mut self.links[id].stream, Interest::READABLE | Interest::WRITABLE);
+            (&mut self.links[id].stream.socket, Interest::READABLE | Interest::WRITABLE);
         if let Err(error) = self.poll.registry().register(stream, link_token(id), interest) {
             self.links.remove(id);
             return Err(error);
@@ -300,8 +303,19 @@ impl Worker {
                     self.unpark();
                 }
             }
-            Err(error) => self.fail_link(id, &error.to_string()),
+            Err(error) => self.break_link(id, &error),
         }
+    }
+
+    pub(super) fn break_link(&mut self, id: LinkId, error: &std::io::Error) {
+        let link = &self.links[id];
+        let is_unanswered = link.is_connected && link.server_id.is_none();
+        let hint = match link.stream.is_tls() {
+            _ if !is_unanswered || error.get_ref().is_some() => "",
+            true => "; the server may want a `tls_cert_file`",
+            false => "; if this port takes only TLS, use rediss:// or tls = true",
+        };
+        self.fail_link(id, &(cotenant_tls::explain(error) + hint));
     }
 
     /// Closes the link, and fails every request on it. None is ever sent again.

@@ -1,6 +1,6 @@
 //! Reading a link, and handing each reply to the entry at the head of its queue.
 
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::mem;
 
 use cotenant_pools::Redirect;
@@ -16,17 +16,16 @@ impl Worker {
         let Some(link) = self.links.get_mut(id) else { return };
         let carried = link.carried.len();
         self.read_buffer[..carried].copy_from_slice(&link.carried);
-        let filled = match link.stream.read(&mut self.read_buffer[carried..]) {
-            Ok(0) => return self.fail_link(id, "the server closed the connection"),
-            Ok(count) => carried + count,
+        let (filled, has_more) = match link.stream.read(&mut self.read_buffer[carried..]) {
+            Ok(received) => (carried + received.bytes, received.has_more),
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 link.is_readable = false;
                 return;
             }
-            Err(error) => return self.fail_link(id, &error.to_string()),
+            Err(error) => return self.break_link(id, &error),
         };
         link.heard_at = self.now;
-        link.is_readable = filled == self.read_buffer.len() || link.hung_up;
+        link.is_readable = has_more || link.hung_up;
         if link.is_readable {
             self.readable_links.push(id);
         }

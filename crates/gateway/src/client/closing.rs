@@ -17,6 +17,7 @@ pub enum Reason {
     Drained,
     Revoked,
     ProtocolError,
+    TlsHandshake,
     LoginTimeout,
     TooManyClients,
     Stalled,
@@ -37,6 +38,7 @@ impl Reason {
             Self::Drained => "drained",
             Self::Revoked => "revoked",
             Self::ProtocolError => "protocol_error",
+            Self::TlsHandshake => "tls_handshake",
             Self::LoginTimeout => "login_timeout",
             Self::TooManyClients => "max_clients",
             Self::Stalled => "stall_timeout",
@@ -140,11 +142,15 @@ impl Worker {
         let is_late = |client: &super::Client| {
             client.session.tenant.is_none() && now - client.stranger_since > timeout
         };
+        let is_revoked = |client: &super::Client| {
+            client.certificate.as_ref().is_some_and(|certificate| certificate.is_revoked())
+        };
         self.strangers.retain(|id| {
             self.clients.get(*id).is_some_and(|client| client.session.tenant.is_none())
         });
         let suspects = self.clients.iter().filter(|(_, client)| {
             is_late(client)
+                || is_revoked(client)
                 || client.wait == Wait::Output
                 || client.ending.is_some()
                 || client.charged_bytes > 0
@@ -152,6 +158,7 @@ impl Worker {
         for id in suspects.map(|(id, _)| id).collect::<Vec<_>>() {
             match self.is_stalled(&self.clients[id]) {
                 _ if is_late(&self.clients[id]) => self.close(id, Reason::LoginTimeout),
+                _ if is_revoked(&self.clients[id]) => self.close(id, Reason::Revoked),
                 true => self.close(id, Reason::Stalled),
                 false => self.wake(id),
             }

@@ -1,18 +1,20 @@
 //! Moving bytes between a client's socket and its buffers.
 
-use std::io::{ErrorKind, Read};
+use std::io::ErrorKind;
 use std::mem;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use cotenant_tenancy::TenantId;
+use cotenant_tls::Peer;
 use mio::Interest;
 use mio::event::Event;
-use mio::net::TcpStream;
 use socket2::{SockRef, TcpKeepalive};
 
 use super::{Client, ClientId, Reason, Wait};
+use crate::stream::{Received, Stream};
 use crate::worker::{Worker, client_token};
 
 /// One client's share of a turn.
@@ -21,25 +23,33 @@ const READ_BYTES: usize = 64 << 10;
 const MAX_STRANGERS: usize = 8192;
 
 impl Worker {
-    pub fn adopt(&mut self, stream: TcpStream, peer: SocketAddr, port_tenant: Option<TenantId>) {
+    pub fn adopt(
+        &mut self,
+        stream: Stream,
+        peer: SocketAddr,
+        port_tenant: Option<TenantId>,
+        certificate: Option<Arc<Peer>>,
+    ) {
         // These fail only on a connection that is already dead, which its first read will find.
-        let _ = stream.set_nodelay(true);
+        let _ = stream.socket.set_nodelay(true);
         let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(120));
-        let _ = SockRef::from(&stream)
+        let _ = SockRef::from(&stream.socket)
             .set_tcp_keepalive(&keepalive.with_interval(Duration::from_secs(20)));
 
         let number = self.shared.next_client_id.fetch_add(1, Relaxed);
         let id = self.clients.insert(Client::new(stream, number, peer, self.now));
         let client = &mut self.clients[id];
-        client.session.port_tenant = port_tenant;
+        (client.session.port_tenant, client.certificate) = (port_tenant, certificate);
         let interest = Interest::READABLE | Interest::WRITABLE;
-        let registered = (client.stream.as_mut())
-            .map(|stream| self.poll.registry().register(stream, client_token(id), interest));
+        let registered = (client.stream.as_mut()).map(|stream| {
+            self.poll.registry().register(&mut stream.socket, client_token(id), interest)
+        });
         if let Some(Err(error)) = registered {
             tracing::warn!(%error, "cannot watch a new connection");
             return self.close(id, Reason::TooManyClients);
         }
-        self.log_in_by_port(id);
+        self.log_in_unasked(id);
+        self.read_ahead_of_events(id);
         self.strangers.push_back(id);
         if self.strangers.len() > MAX_STRANGERS
             && let Some(oldest) = self.strangers.pop_front()
@@ -118,19 +128,23 @@ impl Worker {
             Some(_) => READ_BYTES,
             None => super::memory::STRANGER_BYTES + 1 - client.input.len(),
         };
-        let count = match stream.read(&mut self.read_buffer[..most]) {
-            Ok(count @ 1..) => count,
+        let Received { bytes: count, has_more } = match stream.read(&mut self.read_buffer[..most]) {
+            Ok(received) => received,
             Err(error) if error.kind() == ErrorKind::WouldBlock => {
                 client.readable = false;
                 return;
             }
             _ => {
                 (client.hung_up, client.ending) = (true, Some(Reason::HungUp));
+                // TLS can end while the socket stays open, and then no event follows.
+                if client.blocked.is_some() {
+                    self.wake(id);
+                }
                 return;
             }
         };
         // A short read has emptied the socket, but an end of file takes one more read to see.
-        client.readable = count == most || client.hung_up;
+        client.readable = has_more || client.hung_up;
         client.active_at = self.now;
         self.batching.note_read(mem::replace(&mut client.read_at, self.now));
 
@@ -190,9 +204,18 @@ impl Worker {
     }
 
     /// Whether the peer has gone, as far as the kernel knows at this moment.
-    pub fn has_hung_up(&self, id: ClientId) -> bool {
-        let client = &self.clients[id];
-        let Some(stream) = client.stream.as_ref().filter(|_| !client.hung_up) else { return true };
-        stream.peek(&mut [0]).map_or_else(|error| error.kind() != ErrorKind::WouldBlock, |n| n == 0)
+    pub fn has_hung_up(&mut self, id: ClientId) -> bool {
+        self.read_ahead_of_events(id);
+        let client = &mut self.clients[id];
+        client.hung_up || client.stream.as_mut().is_none_or(Stream::has_ended)
+    }
+
+    /// For when TLS may hold input that it has taken off the socket.
+    fn read_ahead_of_events(&mut self, id: ClientId) {
+        let client = &mut self.clients[id];
+        if client.stream.as_ref().is_some_and(Stream::is_tls) {
+            client.readable = true;
+            self.wake(id);
+        }
     }
 }

@@ -7,14 +7,16 @@ mod outbox;
 mod session;
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Instant;
 
 use cotenant_resp::RequestParser;
-use mio::net::TcpStream;
+use cotenant_tls::Peer;
 
 use crate::backend::LinkId;
 use crate::buffer::Buffer;
 use crate::request::{Blocked, Detours, Reach, Redirected};
+use crate::stream::Stream;
 pub use closing::Reason;
 pub use memory::STRANGER_BYTES;
 pub use outbox::{Outbox, Ticket};
@@ -26,7 +28,8 @@ slotmap::new_key_type! { pub struct ClientId; }
 /// and its task have ended. So their ids are always valid.
 pub struct Client {
     /// `None` once closed.
-    stream: Option<TcpStream>,
+    stream: Option<Stream>,
+    pub certificate: Option<Arc<Peer>>,
     /// What CLIENT ID reports.
     pub number: u64,
     pub peer: SocketAddr,
@@ -165,9 +168,10 @@ impl Flight {
 }
 
 impl Client {
-    fn new(stream: TcpStream, number: u64, peer: SocketAddr, now: Instant) -> Self {
+    fn new(stream: Stream, number: u64, peer: SocketAddr, now: Instant) -> Self {
         Self {
             stream: Some(stream),
+            certificate: None,
             number,
             peer,
             connected_at: now,
@@ -214,7 +218,7 @@ impl Client {
     }
 
     pub fn local_address(&self) -> Option<SocketAddr> {
-        self.stream.as_ref()?.local_addr().ok()
+        self.stream.as_ref()?.socket.local_addr().ok()
     }
 }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use cotenant_resp::{Encode, Protocol, Request, parse_int};
 use cotenant_tenancy::PasswordHash;
 
+use super::certified::Certified;
 use super::clients::check_name;
 use crate::backend::Failure;
 use crate::client::{ClientId, Session, Wait};
@@ -28,7 +29,7 @@ impl Worker {
     pub(super) fn auth(&mut self, id: ClientId, request: Request) -> Result<Answer, Stop> {
         let (user, password) = match request.len() {
             2 if self
-                .port_tenant(id)
+                .given_tenant(id)
                 .is_some_and(|tenant| tenant.settings().password.is_none()) =>
             {
                 return Err(Stop::error(
@@ -119,24 +120,15 @@ impl Worker {
         client.session =
             Session { port_tenant: client.session.port_tenant.take(), ..Session::default() };
         client.outbox.muted = false;
-        self.log_in_by_port(id);
+        self.log_in_unasked(id);
         Answer::now(|out| out.line(b'+', b"RESET"))
     }
 
-    /// A tenant's own port needs no login if the tenant has no password.
-    pub fn log_in_by_port(&mut self, id: ClientId) {
+    /// For a client that is a tenant by its certificate or by its port.
+    pub fn log_in_unasked(&mut self, id: ClientId) {
         self.catch_up_with_reload();
-        let tenant = self.port_tenant(id).filter(|tenant| tenant.settings().password.is_none());
-        let local = tenant.and_then(|tenant| self.local_tenant(&tenant));
+        let local = self.given_tenant(id).and_then(|tenant| self.local_tenant(&tenant));
         self.set_tenant(id, local);
-    }
-
-    /// The tenant whose port the client came through, if that is still its port.
-    fn port_tenant(&self, id: ClientId) -> Option<Arc<Tenant>> {
-        let client = &self.clients[id];
-        let tenant = self.directory.tenants.get(client.session.port_tenant.as_ref()?)?;
-        let is_local = || client.local_address().is_some_and(|address| address.ip().is_loopback());
-        (tenant.settings().password.is_some() || is_local()).then(|| tenant.clone())
     }
 
     fn catch_up_with_reload(&mut self) {
@@ -188,22 +180,29 @@ impl Worker {
     /// Clients that have only a password send it under the name `default`, or under none.
     fn judge(&self, id: ClientId, user: &[u8], password: &[u8]) -> Verdict {
         let named = |name: &[u8]| self.directory.tenants.get(str::from_utf8(name).ok()?).cloned();
-        let port_tenant = self.port_tenant(id);
+        let (client, given_tenant) = (&self.clients[id], self.given_tenant(id));
+        let own_port = &client.session.port_tenant;
+        let is_unnamed = matches!(self.directory.certified(client), Certified::Unknown);
+        let is_given =
+            |tenant: &Tenant| given_tenant.as_ref().is_some_and(|its| its.id == tenant.id);
         let mut readings = vec![(named(user), password)];
         if user == b"default" {
             let joined = password.iter().position(|byte| *byte == b':');
             readings
                 .extend(joined.map(|colon| (named(&password[..colon]), &password[colon + 1..])));
-            readings.push((port_tenant.clone(), password));
+            let of_port = || named(own_port.as_ref()?.as_str().as_bytes());
+            readings.push((given_tenant.clone().or_else(of_port), password));
         }
-        let own_port = &self.clients[id].session.port_tenant;
         let verdicts = readings.into_iter().map(|(tenant, password)| {
-            let tenant =
-                tenant.filter(|tenant| own_port.as_ref().is_none_or(|own| *own == tenant.id));
+            let tenant = tenant.filter(|tenant| {
+                own_port.as_ref().is_none_or(|own| *own == tenant.id)
+                    && (is_unnamed || is_given(tenant))
+            });
             let (given, credential) =
                 (PasswordHash::of(password), tenant.as_ref().and_then(|t| t.settings().password));
-            let is_right =
-                tenant.is_some() && credential.map_or(port_tenant.is_some(), |hash| hash == given);
+            let is_right = tenant
+                .as_ref()
+                .is_some_and(|tenant| credential.map_or(is_given(tenant), |hash| hash == given));
             Verdict { tenant, credential, is_right }
         });
         let best = verdicts.max_by_key(|verdict| (verdict.is_right, verdict.tenant.is_some()));

@@ -1,5 +1,6 @@
 //! Commands that the gateway answers itself, as the tenant's own server would.
 
+mod certified;
 mod clients;
 mod config;
 mod databases;

@@ -265,8 +265,10 @@ pub async fn unblock(id: ClientId, how: &'static str) -> bool {
                     if refusal.starts_with(b"-NOPERM") || refusal.starts_with(b"-ERR unknown") =>
                 {
                     // The next best thing: the server sees the end, and we still see its last reply.
-                    with(move |worker| worker.links.get(link).map(|link| link.shut_down_writes()))
-                        .await;
+                    with(move |worker| {
+                        worker.links.get_mut(link).map(|link| link.shut_down_writes())
+                    })
+                    .await;
                     return true;
                 }
                 _ => {}

@@ -17,9 +17,11 @@ impl Worker {
         };
         self.tenants.retain(|_, tenant| is_current(tenant));
         let revoked = self.clients.iter().filter(|(_, client)| {
-            client.session.tenant.as_ref().is_some_and(|tenant| {
-                !is_current(tenant) || tenant.settings().password != client.session.credential
-            })
+            client
+                .session
+                .tenant
+                .as_ref()
+                .is_some_and(|tenant| !is_current(tenant) || !directory.admits(client, tenant))
         });
         for id in revoked.map(|(id, _)| id).collect::<Vec<_>>() {
             self.close(id, Reason::Revoked);

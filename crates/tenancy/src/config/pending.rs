@@ -12,7 +12,6 @@ impl Pool {
     pub fn unsupported(&self) -> Option<&'static str> {
         match () {
             _ if self.exclusive => Some("exclusive pools are not supported yet"),
-            _ if self.tls.is_some() => Some("TLS to a pool is not supported yet"),
             _ => None,
         }
     }

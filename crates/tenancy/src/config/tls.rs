@@ -194,6 +194,13 @@ pub fn client_name(name: &str) -> String {
     if name.contains(':') { name.into() } else { name.to_ascii_lowercase() }
 }
 
+impl super::Tenant {
+    /// Whether it asks for nothing of a client that comes through its own loopback port.
+    pub fn is_open(&self) -> bool {
+        self.password.is_none() && self.client_names.is_empty()
+    }
+}
+
 /// The names in a client's certificate that log it in as this tenant.
 pub(super) fn client_names(own: &TenantSection) -> Vec<String> {
     own.client_names.iter().map(|name| client_name(name.get_ref())).collect()
