@@ -6,6 +6,7 @@
 mod backup;
 mod home;
 mod keys;
+mod placement;
 mod records;
 mod sync;
 mod table;
@@ -27,6 +28,7 @@ pub use backup::Backup;
 pub use home::Candidates;
 use home::Home;
 pub use keys::{key, slot};
+pub use placement::{Located, PLACEMENT, Place, Placer, Verdict};
 use records::{Batch, Record, Records, path};
 use table::Table;
 
@@ -100,6 +102,7 @@ pub struct Store {
 #[derive(Default)]
 struct Known {
     records: Records,
+    has_history: bool,
     home: Option<Home>,
     candidates: Candidates,
     /// The pools that have yet to be asked where the state is.
@@ -117,7 +120,8 @@ impl Store {
         let mut known = Known::default();
         if let Some(copy) = dir.as_deref().map(Backup::load).transpose()?.flatten() {
             known.records.absorb(copy.records);
-            known.home = copy.home;
+            known.home = copy.home.filter(|home| home.epoch > 0);
+            known.has_history = known.home.is_some();
         }
         Ok(Arc::new(Self {
             fleet,
@@ -167,6 +171,22 @@ impl Store {
         self.known.lock().attempt.clone()?.1.err()
     }
 
+    /// Whether an attempt to read the pool has ended, one way or the other.
+    pub fn has_tried(&self) -> bool {
+        self.known.lock().attempt.is_some()
+    }
+
+    /// Whether the copy has come from the pool or from the local file.
+    pub fn has_history(&self) -> bool {
+        self.known.lock().has_history
+    }
+
+    /// Whether there is known to be a state, of which nothing could be read.
+    pub fn is_blind(&self) -> bool {
+        let known = self.known.lock();
+        !known.has_history && known.home.as_ref().is_some_and(|home| home.epoch > 0)
+    }
+
     /// Returns the new version.
     pub async fn put(
         &self,
@@ -205,8 +225,10 @@ impl Store {
 
     fn absorb(&self, batch: Batch) -> usize {
         let newer = self.known.lock().records.absorb(batch);
-        self.announce();
-        self.is_due.notify_one();
+        if newer > 0 {
+            self.announce();
+            self.is_due.notify_one();
+        }
         newer
     }
 

@@ -239,6 +239,10 @@ impl Store {
         } else if began.elapsed() < PATIENCE + POLL {
             known.fresh_until = Some(Instant::now() + Self::FRESHNESS);
         }
+        known.has_history |= outcome.is_ok();
+        if was_up != Some(outcome.is_ok()) {
+            self.changes.send_modify(|_| {});
+        }
         known.attempt = Some((began, outcome));
     }
 }

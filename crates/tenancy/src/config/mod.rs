@@ -11,6 +11,7 @@ mod rates;
 mod resolve;
 mod scripts;
 mod secrets;
+mod state;
 mod tls;
 mod values;
 
@@ -26,6 +27,7 @@ pub use policy::{Policy, TtlRule};
 pub use rates::Rates;
 pub use scripts::{ScriptUser, Scripts};
 pub use secrets::SecretSetting;
+pub use state::State;
 pub use tls::{ClientTls, KeyPair, PemFile, ServerTls, client_name};
 pub use values::{Endpoint, Placement, Verify, WhenFull, WhenOverRate};
 
@@ -36,6 +38,7 @@ pub struct Config {
     /// `None` in a file for Kafka alone.
     pub listen: Option<SocketAddr>,
     pub workers: Option<usize>,
+    pub state: State,
     pub admin: Option<Admin>,
     pub tls: Option<ServerTls>,
     pub limits: Limits,
@@ -55,7 +58,9 @@ pub struct Config {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, Diagnostic> {
-        Self::parse(path, &diagnostic::read(path)?)
+        let mut config = Self::parse(path, &diagnostic::read(path)?)?;
+        config.state.dir = config.state.dir.or_else(|| state::default_dir(path));
+        Ok(config)
     }
 
     /// `path` names the file in diagnostics, and relative paths start beside it.
@@ -147,7 +152,8 @@ pub struct Tenant {
     pub client_names: Vec<String>,
     /// Whether its own port takes TLS.
     pub tls: bool,
-    /// `None` in a file without pools.
+    /// Where it may be placed at first, which need not be where it is. Empty in a file without pools.
+    pub pools: Vec<String>,
     pub pool: Option<String>,
     pub tier: Option<String>,
     pub listen: Option<SocketAddr>,

@@ -46,7 +46,8 @@ pub(super) fn config(source: &Source, file: File) -> Result<Config> {
     let mut owners = BTreeMap::new();
     for (id, section) in &file.tenants {
         let tenant = tenant(source, &file, &pools, id, section)?;
-        if let Some(pool) = tenant.pool.as_ref().filter(|pool| pools[*pool].exclusive)
+        if let [pool] = &tenant.pools[..]
+            && pools[pool].exclusive
             && let Some(owner) = owners.insert(pool.clone(), id.get_ref())
         {
             let message = format!("pool `{pool}` is exclusive, and `{owner}` already uses it");
@@ -59,6 +60,7 @@ pub(super) fn config(source: &Source, file: File) -> Result<Config> {
     Ok(Config {
         listen: value(&file.listen).map(|listen| listen.0),
         workers: value(&file.workers).map(|workers| workers.get() as usize),
+        state: super::state::resolve(source, &file, &pools)?,
         admin: file.admin.as_ref().map(|section| admin(source, section)).transpose()?,
         tls: file.tls.as_ref().map(|section| section.resolve(source)).transpose()?,
         limits: limits(source, &file.limits)?,
@@ -277,7 +279,8 @@ fn tenant(
     }
     Ok(Tenant {
         password,
-        pool: first_placement(source, pools, id.span(), own, tier)?,
+        pools: first_placement(source, pools, id.span(), own, tier)?,
+        pool: first_placement(source, pools, id.span(), own, tier)?.into_iter().next(),
         client_names: super::tls::client_names(own),
         tls: value(&own.tls).unwrap_or(file.tls.is_some()),
         tier: value(&own.tier),
@@ -301,15 +304,18 @@ fn first_placement(
     tenant: Range<usize>,
     own: &TenantSection,
     tier: &TierSection,
-) -> Result<Option<String>> {
-    if let Some(name) = own.pool.as_ref().or_else(|| tier.pools.as_ref()?.get_ref().first()) {
+) -> Result<Vec<String>> {
+    if let Some(name) = &own.pool {
         find(source, "pool", name, pools)?;
-        return Ok(Some(name.get_ref().clone()));
+        return Ok(vec![name.get_ref().clone()]);
+    }
+    if let Some(names) = value(&tier.pools).filter(|names| !names.is_empty()) {
+        return Ok(names.into_iter().map(Spanned::into_inner).collect());
     }
     if pools.len() > 1 {
         let names = pools.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
         return Err((source.at(tenant, "there are several pools, and this tenant names none"))
             .help(format!("set `pool` to one of {names}, or use a tier that has `pools`")));
     }
-    Ok(pools.keys().next().cloned())
+    Ok(pools.keys().cloned().collect())
 }
