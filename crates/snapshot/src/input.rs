@@ -19,18 +19,39 @@ pub struct Input<'a> {
     /// The offset and the checksum of all that came before `buffer`.
     base: u64,
     digest: Digest,
+    /// What has been handed out since `start_recording`, up to this position in `buffer`.
+    recording: Option<(Vec<u8>, usize)>,
 }
 
 impl<'a> Input<'a> {
     pub fn new(source: impl Read + 'a) -> Self {
+        Self::with_window(source, WINDOW)
+    }
+
+    pub fn of(bytes: &'a [u8]) -> Self {
+        Self::with_window(bytes, bytes.len().min(WINDOW))
+    }
+
+    fn with_window(source: impl Read + 'a, window: usize) -> Self {
         Self {
             source: Box::new(source),
-            buffer: vec![0; WINDOW].into(),
+            buffer: vec![0; window].into(),
+            recording: None,
             position: 0,
             end: 0,
             base: 0,
             digest: Digest::new(CrcAlgorithm::Crc64Redis),
         }
+    }
+
+    pub fn start_recording(&mut self) {
+        self.recording = Some((Vec::new(), self.position));
+    }
+
+    pub fn end_recording(&mut self) -> Vec<u8> {
+        let (mut recorded, from) = self.recording.take().unwrap_or((Vec::new(), self.position));
+        recorded.extend(&self.buffer[from..self.position]);
+        recorded
     }
 
     pub fn offset(&self) -> u64 {
@@ -61,6 +82,9 @@ impl<'a> Input<'a> {
     #[cold]
     fn refill(&mut self, count: usize) -> Result<()> {
         self.digest.update(&self.buffer[..self.position]);
+        if let Some((recorded, from)) = &mut self.recording {
+            recorded.extend(&self.buffer[std::mem::take(from)..self.position]);
+        }
         self.buffer.copy_within(self.position..self.end, 0);
         self.base += self.position as u64;
         self.end -= std::mem::take(&mut self.position);

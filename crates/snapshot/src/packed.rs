@@ -32,53 +32,58 @@ fn counted(blob: &[u8], header: usize, entry_size: impl Fn(&[u8]) -> Option<usiz
         .then_some(count)
 }
 
-pub fn listpack(blob: &[u8]) -> Checked<u64> {
-    let entry_size = |entry: &[u8]| {
-        let first = usize::from(entry[0]);
-        let size = match first {
-            0..0x80 => 1,
-            0x80..0xc0 => 1 + (first & 0x3f),
-            0xc0..0xe0 => 2,
-            0xe0..0xf0 => 2 + ((first & 0xf) << 8 | usize::from(*entry.get(1)?)),
-            0xf0 => 5 + u32_at(entry, 1)?,
-            0xf1..=0xf3 => first - 0xf1 + 3,
-            0xf4 => 9,
-            _ => return None,
-        };
-        // The size follows again, seven bits a byte, for walking backwards.
-        let back_length = match size {
-            ..=127 => 1,
-            128..16_383 => 2,
-            16_383..2_097_151 => 3,
-            2_097_151..268_435_455 => 4,
-            _ => 5,
-        };
-        // Servers differ on whether a size of all ones takes a byte more, which is then zero.
-        let exact = matches!(size, 16_383 | 2_097_151 | 268_435_455) && *entry.get(size)? != 0;
-        Some(size + back_length - usize::from(exact))
+/// With the size that follows it.
+#[inline]
+pub fn listpack_entry_size(entry: &[u8]) -> Option<usize> {
+    let first = usize::from(entry[0]);
+    let size = match first {
+        0..0x80 => 1,
+        0x80..0xc0 => 1 + (first & 0x3f),
+        0xc0..0xe0 => 2,
+        0xe0..0xf0 => 2 + ((first & 0xf) << 8 | usize::from(*entry.get(1)?)),
+        0xf0 => 5 + u32_at(entry, 1)?,
+        0xf1..=0xf3 => first - 0xf1 + 3,
+        0xf4 => 9,
+        _ => return None,
     };
-    counted(blob, 6, entry_size).ok_or("a listpack's entries do not match its header")
+    // The size follows again, seven bits a byte, for walking backwards.
+    let back_length = match size {
+        ..=127 => 1,
+        128..16_383 => 2,
+        16_383..2_097_151 => 3,
+        2_097_151..268_435_455 => 4,
+        _ => 5,
+    };
+    // Servers differ on whether a size of all ones takes a byte more, which is then zero.
+    let exact = matches!(size, 16_383 | 2_097_151 | 268_435_455) && *entry.get(size)? != 0;
+    Some(size + back_length - usize::from(exact))
+}
+
+pub fn listpack(blob: &[u8]) -> Checked<u64> {
+    counted(blob, 6, listpack_entry_size).ok_or("a listpack's entries do not match its header")
+}
+
+#[inline]
+pub fn ziplist_entry_size(entry: &[u8]) -> Option<usize> {
+    let at = if entry[0] == 0xfe { 5 } else { 1 };
+    let first = usize::from(*entry.get(at)?);
+    let size = match first {
+        0..0x40 => 1 + first,
+        0x40..0x80 => 2 + ((first & 0x3f) << 8 | usize::from(*entry.get(at + 1)?)),
+        0x80..0xc0 => 5 + u32::from_be_bytes(bytes_at(entry, at + 1)?) as usize,
+        0xc0 => 3,
+        0xd0 => 5,
+        0xe0 => 9,
+        0xf0 => 4,
+        0xfe => 2,
+        0xf1..=0xfd => 1,
+        _ => return None,
+    };
+    Some(at + size)
 }
 
 pub fn ziplist(blob: &[u8]) -> Checked<u64> {
-    let entry_size = |entry: &[u8]| {
-        let at = if entry[0] == 0xfe { 5 } else { 1 };
-        let first = usize::from(*entry.get(at)?);
-        let size = match first {
-            0..0x40 => 1 + first,
-            0x40..0x80 => 2 + ((first & 0x3f) << 8 | usize::from(*entry.get(at + 1)?)),
-            0x80..0xc0 => 5 + u32::from_be_bytes(bytes_at(entry, at + 1)?) as usize,
-            0xc0 => 3,
-            0xd0 => 5,
-            0xe0 => 9,
-            0xf0 => 4,
-            0xfe => 2,
-            0xf1..=0xfd => 1,
-            _ => return None,
-        };
-        Some(at + size)
-    };
-    counted(blob, 10, entry_size).ok_or("a ziplist's entries do not match its header")
+    counted(blob, 10, ziplist_entry_size).ok_or("a ziplist's entries do not match its header")
 }
 
 /// Counts fields and values, as for the other encodings of a hash.

@@ -5,6 +5,7 @@ use std::io::Read;
 
 use crate::error::{Cause, Error, Result};
 use crate::input::Input;
+use crate::payload::Payload;
 use crate::value::{self, ValueReader};
 use crate::{Family, Key, Model, ServerVersion};
 
@@ -63,6 +64,15 @@ pub struct Reader<'a> {
     values: ValueReader,
     db: u32,
     finished: bool,
+    kept: Option<Kept>,
+}
+
+/// What a reader holds on to after `keep_values`.
+#[derive(Default)]
+struct Kept {
+    /// The last key's, as in a payload.
+    body: Vec<u8>,
+    libraries: Vec<Vec<u8>>,
 }
 
 impl<'a> Reader<'a> {
@@ -86,7 +96,8 @@ impl<'a> Reader<'a> {
             trailing_bytes: 0,
         };
         let values = ValueReader::new(magic, Model::new(server));
-        let mut reader = Self { input, magic, metadata, values, db: 0, finished: false };
+        let mut reader =
+            Self { input, magic, metadata, values, db: 0, finished: false, kept: None };
         while reader.input.peek(1)? == [opcode::AUX] {
             reader.input.skip(1)?;
             reader.read_aux()?;
@@ -97,6 +108,21 @@ impl<'a> Reader<'a> {
 
     pub fn metadata(&self) -> &Metadata {
         &self.metadata
+    }
+
+    /// Makes `value` and `libraries` work. Memory then grows with the largest key.
+    pub fn keep_values(&mut self) {
+        self.kept = Some(Kept::default());
+    }
+
+    /// Of the last key read.
+    pub fn value(&self) -> Option<Payload<'_>> {
+        Some(Payload { body: &self.kept.as_ref()?.body, rdb_version: self.metadata.rdb_version })
+    }
+
+    /// The sources of the function libraries read so far.
+    pub fn libraries(&self) -> &[Vec<u8>] {
+        self.kept.as_ref().map_or(&[], |kept| &kept.libraries)
     }
 
     /// Reads the next key into `key`, reusing its buffers. False at the end of the file.
@@ -114,7 +140,17 @@ impl<'a> Reader<'a> {
                 code @ (opcode::RAM_LRU | opcode::BY_FAMILY..) => self.read_record(code)?,
                 value_type => {
                     key.db = self.db;
-                    return self.values.read(input, value_type, key).map(|()| true);
+                    let Some(kept) = &mut self.kept else {
+                        return self.values.read(input, value_type, key).map(|()| true);
+                    };
+                    input.start_recording();
+                    self.values.read(input, value_type, key)?;
+                    kept.body = input.end_recording();
+                    let mut name = Input::of(&kept.body);
+                    let name_end = name.skip_string().map(|_| name.offset() as usize)?;
+                    drop(name);
+                    kept.body.splice(..name_end, [value_type]);
+                    return Ok(true);
                 }
             }
         }
@@ -136,7 +172,10 @@ impl<'a> Reader<'a> {
                 metadata.is_cluster_node = true;
             }
             opcode::FUNCTION => {
-                input.skip_string()?;
+                match &mut self.kept {
+                    Some(kept) => kept.libraries.push(input.owned_string()?),
+                    None => _ = input.skip_string()?,
+                }
                 metadata.function_libraries += 1;
             }
             opcode::FUNCTION_PRERELEASE => {

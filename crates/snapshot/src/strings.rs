@@ -110,6 +110,11 @@ impl Input<'_> {
         Ok(())
     }
 
+    pub fn owned_string(&mut self) -> Result<Vec<u8>> {
+        let mut out = Vec::new();
+        self.string(&mut out).map(|()| out)
+    }
+
     /// Reads a string into `out`, replacing what it held.
     pub fn string(&mut self, out: &mut Vec<u8>) -> Result<()> {
         let stored = self.string_header()?;
@@ -141,7 +146,12 @@ impl Input<'_> {
 
 /// Appends `bytes` as an uncompressed string.
 pub fn write_string(out: &mut Vec<u8>, bytes: &[u8]) {
-    match bytes.len() as u64 {
+    write_length(out, bytes.len() as u64);
+    out.extend(bytes);
+}
+
+pub fn write_length(out: &mut Vec<u8>, length: u64) {
+    match length {
         length @ 0..0x40 => out.push(length as u8),
         length @ 0x40..0x4000 => out.extend((0x4000 | length as u16).to_be_bytes()),
         length @ 0x4000..=0xffff_ffff => {
@@ -153,5 +163,4 @@ pub fn write_string(out: &mut Vec<u8>, bytes: &[u8]) {
             out.extend(length.to_be_bytes());
         }
     }
-    out.extend(bytes);
 }

@@ -14,7 +14,7 @@ use crate::{Cost, Family, Head, Key, Kind, Model, SizeSpread, packed};
 type CountEntries = fn(&[u8]) -> Checked<u64>;
 
 /// How a value is laid out in the file.
-enum Encoding {
+pub enum Encoding {
     String,
     /// One packed blob, with so many entries for each member.
     Packed(Kind, CountEntries, u64),
@@ -36,7 +36,7 @@ enum Encoding {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum FieldTtl {
+pub enum FieldTtl {
     None,
     /// A length before each field, and a header of so many bytes before the count.
     Leading(u64),
@@ -47,7 +47,7 @@ enum FieldTtl {
 impl Encoding {
     /// Type numbers collide between the families, so the file's magic chooses the table.
     #[inline]
-    fn of(magic: Family, value_type: u8) -> Option<Self> {
+    pub fn of(magic: Family, value_type: u8) -> Option<Self> {
         Some(match (value_type, magic) {
             (0, _) => Self::String,
             (1, _) => Self::LinkedList,
@@ -289,7 +289,7 @@ impl ValueReader {
     }
 }
 
-fn canonical_integer(text: &[u8]) -> Option<i64> {
+pub fn canonical_integer(text: &[u8]) -> Option<i64> {
     let (b'1'..=b'9') = text.strip_prefix(b"-").unwrap_or(text).first()? else { return None };
     str::from_utf8(text).ok()?.parse().ok()
 }

@@ -1,6 +1,7 @@
 //! The reader and the memory models, against real servers and against bad input.
 
 mod calibration;
+mod contents;
 mod damage;
 mod files;
 mod formats;
