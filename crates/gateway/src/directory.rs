@@ -12,6 +12,7 @@ use crate::backend::Pool;
 use crate::tenant::Tenant;
 
 pub struct Directory {
+    pub file: Arc<Config>,
     pub limits: Limits,
     pub pools: BTreeMap<String, Arc<Pool>>,
     pub tenants: HashMap<TenantId, Arc<Tenant>>,
@@ -65,6 +66,7 @@ impl Directory {
             Ok((id.clone(), tenant))
         });
         Ok(Self {
+            file: Arc::new(config.clone()),
             limits: config.limits.clone(),
             by_client_name: (config.tenants.iter())
                 .flat_map(|(id, own)| {

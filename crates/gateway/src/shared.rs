@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, mpsc};
 
 use cotenant_commands::Table;
+use cotenant_pools::Fleet;
+use cotenant_pools::state::{Candidates, Store};
 use cotenant_tenancy::config::Config;
 use mio::{Poll, Waker};
 use parking_lot::{Mutex, RwLock};
@@ -23,6 +25,8 @@ pub struct Shared {
     pub name: String,
     /// Runs everything but the request path.
     pub control: Handle,
+    pub fleet: Arc<Fleet>,
+    pub store: Arc<Store>,
     directory: RwLock<Arc<Directory>>,
     pub workers: Vec<Mailbox>,
     /// For clients whose server is not known: before login, or if it was never reached.
@@ -70,9 +74,13 @@ impl Shared {
             Ok((Mailbox { jobs: sender, waker, clients: 0.into() }, Inbox { index, poll, jobs }))
         };
         let (workers, inboxes) = (0..workers).map(pair).collect::<io::Result<_>>()?;
+        let fleet = Fleet::new(&name, control.clone());
+        let store = Store::open(fleet.clone(), directory.file.state.dir.clone())?;
         let shared = Self {
             name,
             control,
+            fleet,
+            store: store.clone(),
             directory: RwLock::new(Arc::new(directory)),
             workers,
             known_commands: Arc::new(Table::known()),
@@ -82,7 +90,25 @@ impl Shared {
             disconnects: Mutex::default(),
             unknown_logins: LoginThrottle::default(),
         };
+        shared.use_pools();
+        shared.control.spawn(async move { store.run().await });
         Ok((Arc::new(shared), inboxes))
+    }
+
+    /// `None` without a shared pool, and for a moment at the very first start.
+    #[allow(dead_code)]
+    pub fn state_pool(&self) -> Option<Arc<cotenant_pools::Pool>> {
+        self.store.pool()
+    }
+
+    fn use_pools(&self) {
+        let (directory, _on_control) = (self.directory(), self.control.enter());
+        let pools = directory.file.state.pool_order.iter().map(|name| &directory.pools[name]);
+        let shared = pools.filter(|pool| !pool.settings.exclusive);
+        let pools = Vec::from_iter(shared.map(|pool| pool.servers.clone()));
+        self.fleet.meet_on(pools.clone());
+        let named = directory.file.state.pool.clone();
+        self.store.configure(Candidates { pools, named, may_move: true });
     }
 
     pub fn directory(&self) -> Arc<Directory> {
@@ -94,6 +120,7 @@ impl Shared {
             directory.tenants[id].configure(settings);
         }
         *self.directory.write() = Arc::new(directory);
+        self.use_pools();
     }
 
     pub fn tell_workers(&self, job: impl FnOnce(&mut Worker) + Clone + Send + 'static) {

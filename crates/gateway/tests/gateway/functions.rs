@@ -88,7 +88,7 @@ fn dumps_move_between_tenants_and_private_servers() {
         );
         assert_eq!(restore(&mut ours, &payload, "REPLACE"), Value::ok());
         assert_eq!(ours.run("FCALL f 0"), Value::Int(1));
-        assert_eq!(rig.server.client().run("KEYS *"), Value::bulks(["tenant:a:n"]));
+        assert_eq!(rig.server.client().run("KEYS [^c]*"), Value::bulks(["tenant:a:n"]));
 
         assert_eq!(restore(&mut private, &ours.run("FUNCTION DUMP"), "FLUSH"), Value::ok());
         assert_eq!(private.run("FCALL g 0"), Value::Int(2));

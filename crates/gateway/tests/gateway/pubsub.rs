@@ -90,7 +90,8 @@ fn thousands_of_subscribers_share_a_link_and_are_counted_across_gateways() {
     };
     let mut subscribers: Vec<_> =
         (0..2000).map(|n| subscribe(if n % 4 == 0 { second_port } else { rig.port })).collect();
-    assert_eq!(rig.server.client().run("CLIENT LIST TYPE pubsub").text().lines().count(), 4);
+    let listening = rig.server.client().run("CLIENT LIST TYPE pubsub").text();
+    assert_eq!(listening.lines().filter(|line| !line.contains("-control")).count(), 4);
     let mut publisher = rig.login("a");
     assert_eq!(publisher.run("PUBSUB NUMSUB c").items()[1].int(), 2000);
     assert_eq!(
