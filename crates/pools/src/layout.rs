@@ -20,7 +20,7 @@ pub struct Layout {
 
 impl Layout {
     /// How long a deposed primary has to answer what it has been sent. One that is alive does.
-    pub const GRACE: Duration = Duration::from_millis(500);
+    pub const GRACE: Duration = Duration::from_millis(300);
     pub(crate) fn single(shard: Shard) -> Self {
         Self { shards: vec![shard], owners: Vec::new() }
     }
@@ -59,11 +59,14 @@ impl Layout {
 
     /// Whether a failover since `before` has taken this primary's place, as resharding does not.
     pub fn has_deposed(&self, before: &Self, primary: &Endpoint) -> bool {
-        let Some(shard) = before.shards.iter().find(|shard| shard.primary == *primary) else {
-            return false;
-        };
-        self.primaries().all(|now| now != primary)
-            && (!self.is_cluster() || self.primaries().any(|now| shard.replicas.contains(now)))
+        // Nodes leave a replica out of their lists for a while, so any newcomer counts as one.
+        before.has_primary(primary)
+            && !self.has_primary(primary)
+            && self.primaries().any(|now| !before.has_primary(now))
+    }
+
+    pub fn has_primary(&self, endpoint: &Endpoint) -> bool {
+        self.primaries().any(|primary| primary == endpoint)
     }
 
     pub fn primaries(&self) -> impl Iterator<Item = &Endpoint> {

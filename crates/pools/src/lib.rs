@@ -13,6 +13,7 @@ pub mod state;
 
 pub use client::Client;
 pub use connection::{Connection, Dialer, Error, cause_of};
+pub use discovery::replicas::Replica;
 pub use fleet::{Answers, Fleet, Message};
 pub use layout::{Layout, Shard};
 pub use pool::{Discovered, Pool};

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_tenancy::config::{self, Endpoint, Topology};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::discovery::{Finder, cluster, sentinel};
-use crate::{Client, Dialer, Error, Layout, Shard};
+use crate::discovery::{Finder, cluster, replicas, sentinel};
+use crate::{Client, Dialer, Error, Layout, Replica, Shard};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum Discovered {
@@ -26,6 +26,8 @@ pub struct Pool {
     pub dialer: Dialer,
     found: watch::Sender<Discovered>,
     doubts: watch::Sender<()>,
+    replicas: watch::Sender<Vec<Arc<Replica>>>,
+    replicas_wanted: Arc<Notify>,
     _discovery: JoinSet<()>,
 }
 
@@ -50,8 +52,29 @@ impl Pool {
             }
             Topology::Cluster(seeds) => _ = discovery.spawn(cluster::follow(finder, seeds)),
         }
+        let (replicas, asks_primary) =
+            (watch::Sender::default(), matches!(settings.topology, Topology::Standalone(_)));
+        let following =
+            replicas::follow(dialer.clone(), asks_primary, found.subscribe(), replicas.clone());
+        let wanted = Arc::new(Notify::new());
+        discovery.spawn({
+            let wanted = wanted.clone();
+            async move {
+                wanted.notified().await;
+                following.await;
+            }
+        });
         let (name, settings) = (name.into(), settings.clone());
-        Arc::new(Self { name, settings, dialer, found, doubts, _discovery: discovery })
+        Arc::new(Self {
+            name,
+            settings,
+            dialer,
+            found,
+            doubts,
+            replicas,
+            replicas_wanted: wanted,
+            _discovery: discovery,
+        })
     }
 
     pub fn discovered(&self) -> Discovered {
@@ -60,6 +83,12 @@ impl Pool {
 
     pub fn changes(&self) -> watch::Receiver<Discovered> {
         self.found.subscribe()
+    }
+
+    /// From the first call on, their lag is measured.
+    pub fn replicas(&self) -> watch::Receiver<Vec<Arc<Replica>>> {
+        self.replicas_wanted.notify_one();
+        self.replicas.subscribe()
     }
 
     /// Waits for the first one, but not for long.

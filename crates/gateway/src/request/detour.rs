@@ -65,7 +65,6 @@ impl Worker {
     pub fn detour(&mut self, id: ClientId, detour: Detour) {
         if self.clients[id].detours.is_none() {
             let Ok(tenant) = self.tenant(id) else { return };
-            self.routes[tenant.routes].pool.servers.doubt_layout();
             self.spawn(repair(id, tenant, self.now + self.directory.limits.backend_timeout));
         }
         let detours = self.clients[id].detours.get_or_insert_default();

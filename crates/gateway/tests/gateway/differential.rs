@@ -31,6 +31,16 @@ fn normalize(args: &[Vec<u8>], reply: Value) -> Value {
 }
 
 pub fn compare(seed: u64, shared: &mut Client, private: &mut Client) {
+    compare_kept(seed, shared, private, |_| true);
+}
+
+/// With only the commands that `keep` accepts.
+pub fn compare_kept(
+    seed: u64,
+    shared: &mut Client,
+    private: &mut Client,
+    mut keep: impl FnMut(&[Vec<u8>]) -> bool,
+) {
     let mut workload = Workload::new(seed);
     let mut queued: Option<Vec<Vec<Vec<u8>>>> = None;
     let mut may_be_in_multi = false;
@@ -40,7 +50,7 @@ pub fn compare(seed: u64, shared: &mut Client, private: &mut Client) {
         batch.retain(|args| {
             let is = |name: &str| args[0].eq_ignore_ascii_case(name.as_bytes());
             may_be_in_multi = is("multi") || (may_be_in_multi && !is("exec") && !is("discard"));
-            !(is("swapdb") && may_be_in_multi)
+            !(is("swapdb") && may_be_in_multi) && keep(args)
         });
         let batch: Vec<_> = batch
             .into_iter()

@@ -14,7 +14,7 @@ use tokio::sync::mpsc;
 use tokio::task::{AbortHandle, JoinSet};
 use tokio::time::Instant;
 
-use super::{Finder, Survey, poll, problem};
+use super::{Failures, Finder, Survey, poll};
 use crate::redirect::announced;
 use crate::{Connection, Error, Layout, Shard};
 
@@ -38,7 +38,7 @@ struct Span {
 
 #[derive(Default)]
 struct Slots {
-    epochs: Vec<u64>,
+    signs: Vec<u64>,
     read_at: Option<Instant>,
 }
 
@@ -54,24 +54,26 @@ impl Survey for Slots {
         let info = Commands::one(&["CLUSTER", "INFO"]);
         if !is_doubted && self.read_at.is_some_and(|read_at| read_at.elapsed() < FULL_PERIOD) {
             let reply = connection.call(&info).await?;
-            if epochs(Error::check_all::<1>(&reply)?[0]) == self.epochs {
+            if signs(Error::check_all::<1>(&reply)?[0]) == self.signs {
                 return Ok(None);
             }
         }
         let all = info.and(&["CLUSTER", "MYID"]).and(&["CLUSTER", "SLOTS"]);
         let replies = connection.call(&all).await?;
         let [info, id, slots] = Error::check_all(&replies)?;
-        (self.epochs, self.read_at) = (epochs(info), Some(Instant::now()));
+        (self.signs, self.read_at) = (signs(info), Some(Instant::now()));
         let spans = slots.items().filter_map(|entry| span(entry, id, at)).collect();
-        Ok(Some(View { epoch: self.epochs[0], spans }))
+        Ok(Some(View { epoch: self.signs[0], spans }))
     }
 }
 
-/// The node's own, then the cluster's.
-fn epochs(info: Frame) -> Vec<u64> {
+/// The node's own epoch, and then what a failover changes.
+fn signs(info: Frame) -> Vec<u64> {
     let lines = info.text().unwrap_or_default().lines();
     let read = |name| lines.clone().find_map(|line| line.strip_prefix(name)?.parse().ok());
-    ["cluster_my_epoch:", "cluster_current_epoch:"].map(|name| read(name).unwrap_or(0)).to_vec()
+    ["cluster_my_epoch:", "cluster_current_epoch:", "cluster_slots_ok:"]
+        .map(|name| read(name).unwrap_or(0))
+        .to_vec()
 }
 
 fn span(entry: Frame, own_id: Frame, asked: &Endpoint) -> Option<Span> {
@@ -106,7 +108,7 @@ pub async fn follow(finder: Finder, seeds: Vec<Endpoint>) {
     let (sender, mut answers) = mpsc::channel(64);
     let (mut tasks, mut pollers) = (JoinSet::new(), HashMap::<Endpoint, AbortHandle>::new());
     let mut views: Vec<(Endpoint, View, Instant)> = Vec::new();
-    let mut failed = HashSet::new();
+    let mut failures = Failures::default();
     loop {
         let shards = views.iter().flat_map(|(_, view, _)| &view.spans).map(|span| &span.shard);
         let known = shards.flat_map(|shard| shard.replicas.iter().chain([&shard.primary]));
@@ -135,14 +137,7 @@ pub async fn follow(finder: Finder, seeds: Vec<Endpoint>) {
                     views.remove(old);
                     break;
                 }
-                (Err(error), _) if views.is_empty() => {
-                    let problem = problem(&at, &error);
-                    failed.insert(at);
-                    if seeds.iter().all(|seed| failed.contains(seed)) {
-                        finder.fail(problem);
-                    }
-                }
-                (Err(_), _) => {}
+                (Err(error), _) => failures.note(&finder, &seeds, at, &error),
             }
         }
         match merge(&views) {

@@ -3,8 +3,10 @@
 //! Every server that can be asked has a task of its own, so that a frozen one delays no other.
 
 pub mod cluster;
+pub mod replicas;
 pub mod sentinel;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +18,7 @@ use tokio::time::{sleep, timeout};
 use crate::{Connection, Dialer, Discovered, Error, Layout};
 
 /// Short enough that a promotion which nobody announces is followed well within a second.
-const PERIOD: Duration = Duration::from_millis(250);
+const PERIOD: Duration = Duration::from_millis(200);
 /// However often the layout is doubted.
 const LEAST_PERIOD: Duration = Duration::from_millis(10);
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -36,9 +38,7 @@ impl Finder {
                 if **old == layout {
                     return false;
                 }
-                for primary in
-                    layout.primaries().filter(|new| old.primaries().all(|old| old != *new))
-                {
+                for primary in layout.primaries().filter(|new| !old.has_primary(new)) {
                     tracing::warn!(pool = self.pool, %primary, "the pool has a new primary");
                 }
             }
@@ -102,10 +102,20 @@ async fn poll<S: Survey>(
     }
 }
 
-/// Says which server an error reply came from. Other errors say so themselves.
-fn problem(at: &Endpoint, error: &Error) -> String {
-    match error {
-        Error::Refused(cause) => format!("{at}: {cause}"),
-        other => other.to_string(),
+/// The last error of each configured address.
+#[derive(Default)]
+struct Failures(BTreeMap<Endpoint, String>);
+
+impl Failures {
+    /// Once all have failed, the pool has. Until then, requests wait.
+    fn note(&mut self, finder: &Finder, configured: &[Endpoint], at: Endpoint, error: &Error) {
+        let problem = match error {
+            Error::Refused(cause) => format!("{at}: {cause}"),
+            other => other.to_string(),
+        };
+        self.0.extend(configured.contains(&at).then_some((at, problem)));
+        if configured.iter().all(|address| self.0.contains_key(address)) {
+            finder.fail(Vec::from_iter(self.0.values().cloned()).join("; "));
+        }
     }
 }

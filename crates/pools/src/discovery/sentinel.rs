@@ -13,7 +13,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::{Finder, LEAST_PERIOD, PATIENCE, PERIOD, Survey, poll, problem};
+use super::{Failures, Finder, LEAST_PERIOD, PATIENCE, PERIOD, Survey, poll};
 use crate::{Connection, Dialer, Error, Layout, Shard};
 
 #[derive(Clone)]
@@ -112,7 +112,7 @@ pub async fn follow(finder: Finder, settings: Sentinels, doubts: watch::Sender<(
     let asker = Finder { dialer, ..finder.clone() };
     let (sender, mut answers) = mpsc::channel(64);
     let mut pollers = HashMap::<Endpoint, JoinSet<()>>::new();
-    let (mut believed, mut failed) = (None::<Opinion>, HashSet::new());
+    let (mut believed, mut failures) = (None::<Opinion>, Failures::default());
     let mut others = HashMap::<Endpoint, Vec<Endpoint>>::new();
     loop {
         let wanted: HashSet<_> = others.values().flatten().chain(&addresses).cloned().collect();
@@ -137,13 +137,7 @@ pub async fn follow(finder: Finder, settings: Sentinels, doubts: watch::Sender<(
                     believed = Some(opinion);
                 }
             }
-            Err(error) => {
-                let problem = problem(&at, &error);
-                failed.insert(at);
-                if addresses.iter().all(|address| failed.contains(address)) {
-                    finder.fail(problem);
-                }
-            }
+            Err(error) => failures.note(&finder, &addresses, at, &error),
         }
     }
 }

@@ -119,6 +119,8 @@ macro_rules! with_tier_settings {
             pub weight: Setting<NonZeroU32>,
             pub placement: Setting<Placement>,
             pub naming: Setting<Naming>,
+            pub replica_reads: Setting<super::replicas::KeyChoice>,
+            pub replica_max_lag: Setting<TimeSpan>,
             pub scripts: Setting<bool>,
             pub script_budget: Setting<TimeSpan>,
             pub script_cooldown: Setting<u16>,

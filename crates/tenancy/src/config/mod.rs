@@ -8,6 +8,7 @@ pub mod kafka;
 mod pending;
 mod policy;
 mod rates;
+mod replicas;
 mod resolve;
 mod scripts;
 mod secrets;
@@ -25,6 +26,7 @@ pub use diagnostic::{Diagnostic, Source, parse_toml, suggest};
 use kafka::{KafkaSection, KafkaTenantSection};
 pub use policy::{Policy, TtlRule};
 pub use rates::Rates;
+pub use replicas::ReplicaReads;
 pub use scripts::{ScriptUser, Scripts};
 pub use secrets::SecretSetting;
 pub use state::State;
@@ -163,6 +165,7 @@ pub struct Tenant {
     pub weight: u32,
     pub placement: Placement,
     pub naming: Naming,
+    pub replica_reads: Option<ReplicaReads>,
     pub scripts: Scripts,
     pub policy: Policy,
     pub slowlog_threshold: Duration,
