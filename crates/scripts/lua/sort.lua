@@ -104,7 +104,7 @@ else
 end
 
 -- A missing value is false in RESP2 and nil in RESP3, as this reply of the server's is.
-local missing = redis.call('object', 'encoding', source .. '\0absent') and false
+local missing = redis.call('command', 'info', 'no such command')[1] and false
 local values, count = elements, #elements
 if #gets > 0 then
   values, count = {}, 0

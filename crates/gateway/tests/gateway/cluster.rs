@@ -66,6 +66,8 @@ fn fits_a_cluster() -> impl FnMut(&[Vec<u8>]) -> bool {
         slots.extend(bound.filter(|_| is_bound));
         let is_one_slot = slots.windows(2).all(|pair| pair[0] == pair[1]);
         match command.name {
+            // Field TTLs make Valkey keep a hash in an order that differs between servers.
+            "hgetall" | "hkeys" | "hvals" | "hscan" => return false,
             "multi" => in_multi = true,
             "exec" | "discard" if in_multi => (bound, in_multi) = (None, false),
             "scan" | "keys" | "dbsize" | "flushdb" | "flushall" => return false,
