@@ -150,6 +150,7 @@ pub enum Local {
     SwapDb,
     Info,
     Role,
+    SlowLog,
     ConfigGet,
     ConfigSet,
     WhoAmI,

@@ -127,6 +127,7 @@ fn session(name: &str, subcommand: &str) -> Option<Action> {
 fn server(name: &str, subcommand: &str) -> Option<Action> {
     Some(match (name, subcommand) {
         ("info", _) => Action::Local(Local::Info),
+        ("slowlog", "get" | "len" | "reset") => Action::Local(Local::SlowLog),
         ("role", _) => Action::Local(Local::Role),
         ("config", "get") => Action::Local(Local::ConfigGet),
         ("config", "set") => Action::Local(Local::ConfigSet),

@@ -24,9 +24,11 @@ mod control;
 mod directory;
 mod local;
 mod messaging;
+mod policy;
 mod request;
 mod scripts;
 mod shared;
+mod stats;
 mod status;
 mod stream;
 mod tenant;
@@ -38,6 +40,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 
+pub use cotenant_commands::policy::check_names;
 use cotenant_tenancy::TenantId;
 use cotenant_tenancy::config::Config;
 use parking_lot::Mutex;
@@ -46,6 +49,7 @@ use accept::Acceptor;
 use control::Control;
 use directory::Directory;
 use shared::Shared;
+pub use stats::{Incidents, LATENCY_BOUNDS, Limit, SlowEntry, TenantStats, Totals};
 pub use status::{NodeStatus, PoolStatus, Status, TenantStatus};
 use worker::Worker;
 
@@ -74,6 +78,7 @@ pub struct Gateway {
 impl Gateway {
     /// Returns once it listens. Pools are connected to in the background.
     pub fn start(config: &Config) -> Result<Self, Error> {
+        check_names(config)?;
         cotenant_tls::check(config)?;
         let control = Control::start()?;
         let name = format!("{:012x}", rand::random::<u64>() >> 16);
@@ -98,6 +103,7 @@ impl Gateway {
     /// Applies all of the configuration, or none of it.
     pub fn reload(&self, config: &Config) -> Result<(), Error> {
         cotenant_tls::check(config)?;
+        check_names(config)?;
         let acceptor = self.acceptor.lock();
         let Some(acceptor) = acceptor.as_ref() else { return Ok(()) };
         let Shared { name, control, .. } = &*self.shared;
@@ -120,6 +126,15 @@ impl Gateway {
 
     pub fn is_draining(&self) -> bool {
         self.shared.draining.load(Relaxed)
+    }
+
+    pub fn has_tenant(&self, id: &str) -> bool {
+        self.shared.directory().tenants.contains_key(id)
+    }
+
+    /// Newest first. `None` if there is no such tenant.
+    pub fn slowlog(&self, tenant: &str) -> Option<Vec<SlowEntry>> {
+        Some(self.shared.directory().tenants.get(tenant)?.stats.slowlog.latest(usize::MAX))
     }
 
     pub fn status(&self) -> Status {

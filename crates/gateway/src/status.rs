@@ -7,6 +7,7 @@ use cotenant_tenancy::TenantId;
 use serde::Serialize;
 
 use crate::shared::Shared;
+use crate::stats::{Incidents, Totals};
 
 #[derive(Debug, Serialize)]
 pub struct Status {
@@ -50,6 +51,15 @@ pub struct TenantStatus {
     pub cached_script_bytes: usize,
     /// Scripts that ran over 100 ms.
     pub slow_scripts: u64,
+    #[serde(flatten)]
+    pub totals: Totals,
+    #[serde(flatten)]
+    pub incidents: Incidents,
+    /// The bounds of the buckets that hold these quantiles.
+    pub latency_p50_us: Option<u64>,
+    pub latency_p99_us: Option<u64>,
+    /// Entries made in its slow log.
+    pub slow_requests: u64,
 }
 
 impl Status {
@@ -72,7 +82,8 @@ impl Status {
                 primaries: nodes,
             }
         });
-        let tenants = directory.tenants.values().map(|tenant| TenantStatus {
+        let tenants = directory.tenants.values().map(|tenant| (tenant, tenant.stats.totals()));
+        let tenants = tenants.map(|(tenant, totals)| TenantStatus {
             id: tenant.id.clone(),
             tier: tenant.settings().tier.clone(),
             pool: tenant.pool.clone(),
@@ -83,6 +94,11 @@ impl Status {
             failed_logins: tenant.logins.failures(),
             cached_script_bytes: tenant.scripts.cached_bytes(),
             slow_scripts: tenant.scripts.slow_count(),
+            totals,
+            incidents: tenant.stats.incidents(),
+            latency_p50_us: totals.latency_within(0.5),
+            latency_p99_us: totals.latency_within(0.99),
+            slow_requests: tenant.stats.slowlog.count(),
         });
         let mut tenants: Vec<_> = tenants.collect();
         tenants.sort_by(|a, b| a.id.cmp(&b.id));

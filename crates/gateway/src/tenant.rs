@@ -1,7 +1,8 @@
 //! A tenant's live state: the part that all workers share, and each worker's own.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::ops::Deref;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
@@ -12,7 +13,9 @@ use parking_lot::RwLock;
 use crate::backend::{LinkId, NodeId, Pool, Routes, RoutesId, Stored};
 use crate::local::LoginThrottle;
 use crate::messaging::ExtraListeners;
+use crate::policy::Prepared;
 use crate::scripts::{LocalScripts, TenantScripts};
+use crate::stats::{Counts, TenantStats};
 
 pub struct Tenant {
     pub id: TenantId,
@@ -36,6 +39,8 @@ pub struct Tenant {
     pub buffered_bytes: AtomicUsize,
     pub logins: LoginThrottle,
     pub scripts: TenantScripts,
+    /// To be handed on if the tenant is made anew, as after a move.
+    pub stats: Arc<TenantStats>,
 }
 
 impl Tenant {
@@ -59,6 +64,7 @@ impl Tenant {
             buffered_bytes: 0.into(),
             logins: LoginThrottle::default(),
             scripts: TenantScripts::new(id),
+            stats: TenantStats::new(id, settings),
         }
     }
 
@@ -81,6 +87,7 @@ impl Tenant {
     }
 
     pub fn configure(&self, settings: &config::Tenant) {
+        self.stats.slowlog.set_threshold(settings.slowlog_threshold);
         *self.settings.write() = Arc::new(settings.clone());
     }
 
@@ -141,8 +148,8 @@ pub struct LocalTenant {
     pub shared: Arc<Tenant>,
     pub routes: RoutesId,
     node: Cell<NodeId>,
-    pub commands: Cell<u64>,
-    pub connections: Cell<u64>,
+    pub counts: Arc<Counts>,
+    pub policy: RefCell<Rc<Prepared>>,
     /// The link that carries its clients' subscriptions.
     pub hub: Cell<Option<LinkId>>,
     /// The feed that its tracking clients share.
@@ -161,14 +168,14 @@ impl LocalTenant {
         self.node.set(routes.node_of(self.home_slot));
     }
 
-    pub fn new(shared: Arc<Tenant>, id: RoutesId, routes: &Routes) -> Self {
+    pub fn new(shared: Arc<Tenant>, id: RoutesId, routes: &Routes, policy: Rc<Prepared>) -> Self {
         Self {
+            policy: policy.into(),
             node: routes.node_of(shared.home_slot).into(),
+            counts: shared.stats.counts_for_worker(),
             shared,
             routes: id,
             local_scripts: LocalScripts::default(),
-            commands: Cell::new(0),
-            connections: Cell::new(0),
             hub: Cell::new(None),
             feed: Cell::new(None),
         }

@@ -13,7 +13,7 @@ pub use commands::Commands;
 pub use encode::{Encode, Protocol, command};
 pub use frame::{Frame, Frames};
 pub use inline::split as split_words;
-pub use reply::{MalformedReply, ReplyScanner, Scanned};
+pub use reply::{Lookups, MalformedReply, ReplyScanner, Scanned};
 pub use request::{ProtocolError, Request, RequestBuf, RequestLimits, RequestParser};
 
 /// An integer as Redis reads one: no plus sign, space or leading zero.

@@ -14,6 +14,29 @@ pub struct Scanned {
     pub replies: u32,
     /// How many error replies began within them.
     pub errors: u32,
+    /// How many strings and how many nulls began within the replies to lookups.
+    pub hits: u32,
+    pub misses: u32,
+}
+
+/// Which of the coming replies answer lookups: a bit each, the last standing for all later ones.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Lookups(i64);
+
+impl Lookups {
+    pub const ALL: Self = Self(-1);
+    /// How many replies can be told apart.
+    pub const MOST: u32 = i64::BITS;
+
+    #[inline(always)]
+    pub fn mark(&mut self, index: u32, is_lookup: bool) {
+        self.0 |= i64::from(is_lookup).wrapping_shl(index);
+    }
+
+    #[inline(always)]
+    pub fn after(self, replies: u32) -> Self {
+        Self(self.0 >> replies.min(Self::MOST - 1))
+    }
 }
 
 /// Streams through replies of any size. Only an unfinished length line is left unconsumed.
@@ -41,6 +64,17 @@ impl ReplyScanner {
     /// Passes over at most `most` replies.
     #[inline]
     pub fn scan(&mut self, input: &[u8], most: u32) -> Result<Scanned, MalformedReply> {
+        self.scan_lookups(input, most, Lookups::default())
+    }
+
+    /// Like `scan`, and counts hits and misses.
+    #[inline]
+    pub fn scan_lookups(
+        &mut self,
+        input: &[u8],
+        most: u32,
+        lookups: Lookups,
+    ) -> Result<Scanned, MalformedReply> {
         let mut done = Scanned::default();
         let (mut elements, mut within) = (self.elements, self.within);
         while done.replies < most {
@@ -53,6 +87,11 @@ impl ReplyScanner {
                 }
                 let Some(element) = element(rest)? else { break };
                 done.errors += u32::from(elements == 0 && rest[0] == b'-');
+                if lookups.after(done.replies).0 & 1 == 1 {
+                    let is_hit = matches!(element.body, Within::Bytes(_));
+                    done.hits += u32::from(is_hit);
+                    done.misses += u32::from(!is_hit && matches!(rest[0], b'$' | b'_'));
+                }
                 done.bytes += element.header;
                 elements = (elements.saturating_sub(1).checked_add(element.children))
                     .ok_or(MalformedReply)?;

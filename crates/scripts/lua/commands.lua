@@ -2,8 +2,8 @@
 -- A request is a list with its length in `n`. Errors are raised as the server's own are.
 local context, on_select = ...
 
-local visible, stored, channels, restores, databases =
-  string.match(context, '^1 %d+ %d+ %S* (%S*) (%S*) (%S*) (%S*) (.*)')
+local visible, stored, channels, restores, rules, databases =
+  string.match(context, '^1 %d+ %d+ %S* (%S*) (%S*) (%S*) (%S*) (%S*) (.*)')
 local scope = { visible = visible, stored = stored, channels = channels, databases = databases }
 
 local function fail(text) error({ err = text }) end
@@ -26,12 +26,17 @@ local function integer(value)
     and tonumber(value)
 end
 
+-- Set while a command runs whose keys come under TTL rules.
+local ttls
+
 local function store(name, under)
   name = text(name)
   if string.sub(name, 1, #visible) ~= visible then
     fail("NOPERM this tenant's names must start with '" .. visible .. "'")
   end
-  return (under or scope.stored) .. string.sub(name, #visible + 1)
+  local key = (under or scope.stored) .. string.sub(name, #visible + 1)
+  if ttls then ttls.note(name, key) end
+  return key
 end
 
 local function show(name, under)
@@ -104,7 +109,7 @@ local specs = SPECS
 local function specification(name)
   local _, last = string.find(specs, ',' .. name .. '=', 1, true)
   if not last then return nil end
-  return string.match(specs, '^(%a+) ?(%-?%d*) ?(%a?) ?(%d*) ?(%-?%d*) ?(%d*)', last + 1)
+  return string.match(specs, '^(%a+) ?(%-?%d*) ?(%a?) ?(%d*) ?(%-?%d*) ?(%d*)/(%w*)', last + 1)
 end
 
 local function word(value)
@@ -126,15 +131,7 @@ local function resolve(request)
 end
 
 local scoped
-local function dispatch(request)
-  local name, action, arity, form, a, b, c = resolve(request)
-  -- Stand-ins that draw the server's own words: unknown, not for scripts, wrong arity.
-  if not action then return redis.call('cotenant-unknown') end
-  arity = arity + 0
-  if request.n ~= arity and (arity > 0 or request.n < -arity) then return redis.call('get') end
-  if action == 'refused' or action == 'restore' and restores ~= 'restores' then
-    return redis.call('multi')
-  end
+local function perform(request, name, action, form, a, b, c)
   if action == 'scoped' then
     scoped = scoped or SCOPED(scope, {
       fail = fail, send = send, text = text, keyword = keyword, integer = integer, store = store,
@@ -147,13 +144,30 @@ local function dispatch(request)
   return send_with_names(request, action)
 end
 
+local policy = rules ~= '' and POLICY(rules, { fail = fail, keyword = keyword, integer = integer })
+
+local function dispatch(request)
+  local name, action, arity, form, a, b, c, traits = resolve(request)
+  -- Stand-ins that draw the server's own words: unknown, not for scripts, wrong arity.
+  if not action then return redis.call('cotenant-unknown') end
+  arity = arity + 0
+  if request.n ~= arity and (arity > 0 or request.n < -arity) then return redis.call('get') end
+  if action == 'refused' or action == 'restore' and restores ~= 'restores' then
+    return redis.call('multi')
+  end
+  ttls = policy and policy.admit(name, request, arity, traits)
+  local reply = perform(request, name, action, form, a, b, c)
+  if ttls then ttls.settle() end
+  return reply
+end
+
 -- `raises` is true for redis.call, false for redis.pcall, and nil for redis.acl_check_cmd.
 return function(raises, ...)
   local request = { n = select('#', ...), ... }
   if raises == nil then
-    local _, action = resolve(request)
+    local name, action = resolve(request)
     if not action then redis.acl_check_cmd('cotenant-unknown') end
-    return action ~= 'refused'
+    return action ~= 'refused' and not (policy and policy.denies(name))
   elseif raises then
     return dispatch(request)
   end

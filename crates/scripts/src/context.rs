@@ -1,8 +1,8 @@
 //! What a wrapped script is told about its tenant, as its last argument.
 //!
 //! Stored libraries read this, so it is a stored format. Its fields are separated by spaces:
-//! `1 <budget in ms> <latest start> <outside key> <visible> <stored> <channels> <restores>`, then
-//! the prefix of each database.
+//! `1 <budget in ms> <latest start> <outside key> <visible> <stored> <channels> <restores>
+//! <policy>`, then the prefix of each database.
 
 use std::time::Duration;
 
@@ -22,6 +22,8 @@ pub struct Context<'a> {
     pub confined: bool,
     /// The server checks the payloads of RESTORE deeply.
     pub restores: bool,
+    /// From `ScriptPolicy::word`.
+    pub policy: &'a str,
 }
 
 impl Context<'_> {
@@ -32,7 +34,7 @@ impl Context<'_> {
         outside.push(b'?');
         let budget = self.budget.as_millis().to_string();
         let latest_start = self.latest_start.unwrap_or(0).to_string();
-        let fields: [&[u8]; 8] = [
+        let fields: [&[u8]; 9] = [
             b"1",
             budget.as_bytes(),
             latest_start.as_bytes(),
@@ -41,6 +43,7 @@ impl Context<'_> {
             self.prefix.stored(),
             self.namespace.channels().stored(),
             if self.restores { b"restores" } else { b"" },
+            self.policy.as_bytes(),
         ];
         let databases = self.databases.iter().map(|at| self.namespace.database(*at).stored());
         fields.into_iter().chain(databases).collect::<Vec<_>>().join(&b' ')

@@ -15,6 +15,7 @@ mod context;
 mod instrument;
 mod library;
 mod lua;
+mod policy;
 mod reply;
 mod runtime;
 mod script;
@@ -23,6 +24,7 @@ mod specs;
 pub use acl::acl_rules;
 pub use context::Context;
 pub use library::{FunctionNames, Library, passed_trial, source_of_library};
+pub use policy::ScriptPolicy;
 pub use reply::{Called, SLOW_SCRIPT, restore_reply};
 pub use script::{Sha, wrap_script};
 

@@ -5,6 +5,7 @@
 
 use std::sync::LazyLock;
 
+use cotenant_commands::policy::TtlEffect;
 use cotenant_commands::{Keys, Table};
 
 use crate::instrument::{FREE_GLOBALS, Needs};
@@ -18,9 +19,11 @@ static CORE: Part = Part::new(|| tokens(include_str!("../lua/core.lua")));
 static COMMANDS: Part = Part::new(|| tokens(include_str!("../lua/commands.lua")));
 static GLOB: Part = Part::new(|| tokens(include_str!("../lua/glob.lua")));
 static LIBRARY: Part = Part::new(|| tokens(include_str!("../lua/library.lua")));
+static POLICY: Part = Part::new(|| tokens(include_str!("../lua/policy.lua")));
 static SANDBOX: Part = Part::new(|| tokens(include_str!("../lua/sandbox.lua")));
 static SCOPED: Part = Part::new(|| tokens(include_str!("../lua/scoped.lua")));
 static SORT: Part = Part::new(|| tokens(include_str!("../lua/sort.lua")));
+static TTL: Part = Part::new(|| tokens(include_str!("../lua/ttl.lua")));
 
 fn tokens(source: &'static str) -> Vec<&'static str> {
     let mut lexer = Lexer::new(source.as_bytes());
@@ -81,6 +84,8 @@ impl<'a> Runtime<'a> {
             "CORE" => self.function(&CORE, true),
             "COMMANDS" => self.function(&COMMANDS, true),
             "GLOB" => self.function(&GLOB, true),
+            "POLICY" => self.function(&POLICY, self.specs.reach(|_| true)),
+            "TTL" => self.function(&TTL, self.specs.reach(|c| TtlEffect::of(c).is_some())),
             "SANDBOX" => self.function(&SANDBOX, self.needs.guard),
             "SCOPED" => {
                 self.function(&SCOPED, self.specs.reach(|c| Handling::of(c) == Handling::Scoped));

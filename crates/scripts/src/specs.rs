@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use cotenant_commands::{Action, Command, Flags, Keys, Local, Names, Table};
 
 use crate::instrument::Needs;
+use crate::policy::traits;
 
 /// Past this many comparisons, the general path is no slower.
 const LONGEST_CHAIN: usize = 48;
@@ -84,11 +85,11 @@ impl<'a> Specs<'a> {
         named.map(|(spelling, _)| *spelling).take(LONGEST_CHAIN)
     }
 
-    /// `,name=handling arity form a b c` for each command.
+    /// `,name=handling arity form a b c/traits` for each command.
     pub fn list(&self) -> String {
         self.reachable
             .iter()
-            .map(|command| format!(",{}={}", command.name, spec(command)))
+            .map(|command| format!(",{}={}/{}", command.name, spec(command), traits(command)))
             .collect()
     }
 

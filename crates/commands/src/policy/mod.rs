@@ -81,6 +81,11 @@ impl Rules {
         }
     }
 
+    /// For a key that is being set without a TTL.
+    pub fn default_ttl_ms(&self, key: &[u8], chance: impl FnOnce() -> f64) -> Option<i64> {
+        ttl::default_ms(ttl::rule_of(&self.policy.ttl, key)?, chance)
+    }
+
     /// How the TTL rules change a request, if they do. `chance` is from 0 to 1, for the jitter.
     pub fn ttl_plan(
         &self,

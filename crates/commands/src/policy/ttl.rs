@@ -14,12 +14,10 @@ use crate::{Action, Command, Flags, Keys, glob};
 /// What a command can do to the TTL of its keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TtlEffect {
-    /// Creates them without one.
+    /// May create them, with a TTL or without.
     Creates(Targets),
     /// Gives them that of another key.
     Carries(Targets),
-    /// Sets one, and may create the key.
-    Sets(Targets),
     /// Sets or removes that of a key which exists.
     Changes,
 }
@@ -35,12 +33,10 @@ pub enum Targets {
 impl TtlEffect {
     pub fn of(command: &Command) -> Option<Self> {
         Some(match command.name {
-            "set" | "setex" | "psetex" | "restore" | "increx" => Self::Sets(Targets::First),
-            "msetex" => Self::Sets(Targets::All),
             "expire" | "pexpire" | "expireat" | "pexpireat" | "getex" | "persist" => Self::Changes,
             "rename" | "renamenx" | "copy" => Self::Carries(Targets::Rest),
             "move" => Self::Carries(Targets::All),
-            "mset" | "msetnx" | "json.mset" => Self::Creates(Targets::All),
+            "mset" | "msetnx" | "msetex" | "json.mset" => Self::Creates(Targets::All),
             "lmove" | "blmove" | "rpoplpush" | "brpoplpush" | "smove" | "sort" | "georadius"
             | "georadiusbymember" => Self::Creates(Targets::Rest),
             _ if command.keys == Keys::None || matches!(command.action, Action::Script(_)) => {
@@ -53,7 +49,7 @@ impl TtlEffect {
 
     pub fn targets(self) -> Targets {
         match self {
-            Self::Creates(targets) | Self::Carries(targets) | Self::Sets(targets) => targets,
+            Self::Creates(targets) | Self::Carries(targets) => targets,
             Self::Changes => Targets::First,
         }
     }
@@ -145,6 +141,15 @@ fn jittered(rule: &TtlRule, ttl_ms: i64, was_asked: bool, chance: f64) -> i64 {
     shortest + ((longest - shortest) as f64 * chance) as i64
 }
 
+pub(super) fn rule_of<'a>(rules: &'a [TtlRule], key: &[u8]) -> Option<&'a TtlRule> {
+    let matches = |pattern: &String| pattern == "*" || glob::matches(pattern.as_bytes(), key);
+    rules.iter().find(|rule| rule.pattern.as_ref().is_none_or(matches))
+}
+
+pub(super) fn default_ms(rule: &TtlRule, chance: impl FnOnce() -> f64) -> Option<i64> {
+    Some(jittered(rule, millis(rule.default?), false, chance()))
+}
+
 fn adjusted(rule: &TtlRule, given: Given, text: &[u8], now_ms: i64, chance: f64) -> Option<i64> {
     /// A server refuses a time that overflows, by a clock that may be behind ours.
     const SKEW_MS: i64 = 365 * 86_400_000;
@@ -180,12 +185,8 @@ pub(super) fn plan(
     chance: &mut dyn FnMut() -> f64,
 ) -> Option<TtlPlan> {
     let (effect, asked) = (TtlEffect::of(command)?, Asked::of(command, request));
-    let rule_of = |key: usize| {
-        let matches = |pattern: &String| glob::matches(pattern.as_bytes(), request.arg(key));
-        rules.iter().find(|rule| rule.pattern.as_ref().is_none_or(matches))
-    };
-    let keys: Vec<_> =
-        targets(effect, command, request).into_iter().map(|key| (key, rule_of(key))).collect();
+    let keys = targets(effect, command, request).into_iter();
+    let keys = Vec::from_iter(keys.map(|key| (key, rule_of(rules, request.arg(key)))));
     let common = keys.first()?.1.filter(|rule| keys.iter().all(|key| key.1 == Some(*rule)));
 
     let mut plan = TtlPlan { request: None, follow_ups: Vec::new() };
@@ -199,7 +200,7 @@ pub(super) fn plan(
         let mut args: Vec<&[u8]> = request.args_from(0).collect();
         numbers.iter().for_each(|(at, number)| args[*at] = number.as_bytes());
         if command.name == "set" && asked.given.is_empty() && !asked.keeps {
-            let default = jittered(rule, millis(rule.default?), false, chance()).to_string();
+            let default = default_ms(rule, chance)?.to_string();
             args.splice(3..3, [b"PX", default.as_bytes()]);
             return Some(TtlPlan { request: Some(RequestBuf::new(&args)), ..plan });
         }

@@ -41,6 +41,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
         }
         Command::Check(file) => {
             let config = Config::load(&file.config)?;
+            cotenant_gateway::check_names(&config)?;
             if config.listen.is_none() && config.kafka.is_none() && config.tenants.is_empty() {
                 return Err(cotenant_gateway::Error::NothingToServe.into());
             }

@@ -90,6 +90,7 @@ pub struct Pending {
     /// Its part of the link's `retained`.
     pub retained_bytes: usize,
     pub has_errors: bool,
+    pub lookups: cotenant_resp::Lookups,
 }
 
 pub type Shaper = Box<dyn FnOnce(&[u8], &mut Vec<u8>)>;
@@ -119,6 +120,7 @@ impl Pending {
             request_bytes: 0,
             retained_bytes: 0,
             has_errors: false,
+            lookups: Default::default(),
         }
     }
 }

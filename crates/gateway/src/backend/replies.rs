@@ -70,16 +70,27 @@ impl Worker {
             // A push can come between any two replies, and any reply can be a redirect.
             let one_by_one = link.has_pushes || is_watched;
             let most = if one_by_one { 1 } else { head.replies };
-            let scanned = link.scanner.scan(input, most).map_err(|_| "malformed reply")?;
+            let scanned = link
+                .scanner
+                .scan_lookups(input, most, head.lookups)
+                .map_err(|_| "malformed reply")?;
             let bytes;
             (bytes, input) = input.split_at(scanned.bytes);
             head.replies -= scanned.replies;
             head.has_errors |= scanned.errors > 0;
+            head.lookups = head.lookups.after(scanned.replies);
+            if scanned.hits + scanned.misses > 0
+                && let Some(tenant) =
+                    head.client.and_then(|(id, _)| self.clients[id].session.tenant.as_ref())
+            {
+                tenant.counts.hits.add(scanned.hits.into());
+                tenant.counts.misses.add(scanned.misses.into());
+            }
             if let (Handler::Forward, Some((client, ticket))) = (&head.handler, head.client) {
                 let client = &mut self.clients[client];
                 client.flight.observe(bytes.len(), scanned.replies);
                 self.spares.lend(&mut client.outbox.ready);
-                client.outbox.write(ticket, |out| out.raw(bytes));
+                client.outbox.relay(ticket, bytes, scanned.errors);
                 if is_watched && scanned.replies > 0 && head.replies > 0 && !input.is_empty() {
                     continue;
                 }
@@ -226,7 +237,8 @@ impl Worker {
             (Handler::Hold(count), Some((client, ticket))) => {
                 let client = &mut self.clients[client];
                 client.flight.observe(replies.len(), count);
-                client.outbox.write(ticket, |out| out.raw(replies));
+                let errors = Frames::new(replies).filter(|reply| reply.error().is_some());
+                client.outbox.relay(ticket, replies, errors.count() as u32);
             }
             (Handler::Expect(expected), _) if replies != expected => {
                 return Err("a reply was not the one expected in its place");
@@ -258,7 +270,7 @@ impl Worker {
         };
         if let Some((client, ticket)) = pending.client {
             let (outbox, message) = (&mut self.clients[client].outbox, failure.to_string());
-            outbox.write(ticket, |out| (0..errors).for_each(|_| out.error(&message)));
+            (0..errors).for_each(|_| outbox.write(ticket, |out| out.error(&message)));
             self.land(client, ticket, pending.weight, pending.request_bytes);
         }
     }

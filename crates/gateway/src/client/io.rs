@@ -184,11 +184,11 @@ impl Worker {
     pub fn flush_client(&mut self, id: ClientId) {
         let Some(client) = self.clients.get_mut(id) else { return };
         client.is_unflushed = false;
-        let ready = &mut client.outbox.ready;
+        let (ready, mut sent) = (&mut client.outbox.ready, 0);
         if let Some(stream) = client.stream.as_mut().filter(|_| !ready.is_empty()) {
             match ready.write_to(stream, usize::MAX) {
                 Ok(0) => {}
-                Ok(_) => client.active_at = self.now,
+                Ok(count) => (client.active_at, sent) = (self.now, count),
                 // Requests that were sent and forgotten still run, as they would on a server.
                 Err(_) => {
                     client.outbox.abandon();
@@ -200,6 +200,7 @@ impl Worker {
         if client.wait == Wait::Output && !self.is_backlogged(id) {
             self.wake(id);
         }
+        self.meter_replies(id, sent);
         self.settle(id);
     }
 

@@ -16,6 +16,7 @@ use cotenant_tls::Peer;
 use crate::backend::LinkId;
 use crate::buffer::Buffer;
 use crate::request::{Blocked, Detours, Reach, Redirected};
+use crate::stats::Timings;
 use crate::stream::Stream;
 pub use closing::Reason;
 pub use memory::STRANGER_BYTES;
@@ -38,7 +39,7 @@ pub struct Client {
     pub stranger_since: Instant,
     /// When bytes last moved in either direction.
     pub active_at: Instant,
-    read_at: Instant,
+    pub read_at: Instant,
 
     pub input: Buffer,
     pub parser: RequestParser,
@@ -46,6 +47,9 @@ pub struct Client {
     pub session: Session,
     pub wait: Wait,
     pub flight: Flight,
+    pub timings: Timings,
+    /// Set while its next request is one that has been counted before.
+    pub is_repeating: bool,
     /// Set while a task answers the client's current request.
     pub in_task: bool,
     pub blocked: Option<Box<Blocked>>,
@@ -184,6 +188,8 @@ impl Client {
             session: Session::default(),
             wait: Wait::Input,
             flight: Flight::new(),
+            timings: Timings::default(),
+            is_repeating: false,
             in_task: false,
             blocked: None,
             detours: None,

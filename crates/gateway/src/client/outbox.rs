@@ -8,6 +8,13 @@ use crate::buffer::Buffer;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Ticket(u32);
 
+impl Ticket {
+    #[inline]
+    pub fn is_after(self, other: Self) -> bool {
+        self.0.wrapping_sub(other.0).cast_signed() > 0
+    }
+}
+
 #[derive(Default)]
 pub struct Outbox {
     /// Bytes that can be sent now.
@@ -19,6 +26,8 @@ pub struct Outbox {
     /// While set, replies and new tickets are dropped, as CLIENT REPLY asks.
     pub muted: bool,
     abandoned: bool,
+    /// Error replies that have not been counted for the tenant yet.
+    pub errors: u32,
 }
 
 #[derive(Default)]
@@ -40,9 +49,36 @@ impl Outbox {
         Ticket(self.first_ticket.wrapping_add(self.slots.len() as u32 - 1))
     }
 
-    /// Adds to the reply that has this ticket.
+    /// The newest ticket, unless everything is finished.
+    #[inline]
+    pub fn last_unfinished(&self) -> Option<Ticket> {
+        let index = self.slots.iter().rposition(|slot| !slot.finished)?;
+        Some(Ticket(self.first_ticket.wrapping_add(index as u32)))
+    }
+
+    /// Whether this ticket and all before it are finished.
+    #[inline]
+    pub fn is_past(&self, ticket: Ticket) -> bool {
+        ticket.0.wrapping_sub(self.first_ticket) as usize >= self.slots.len()
+    }
+
+    /// Writes the one reply that has this ticket.
     #[inline]
     pub fn write(&mut self, ticket: Ticket, write: impl FnOnce(&mut Vec<u8>)) {
+        let mut errors = 0;
+        self.append(ticket, |out| errors = errors_in(out, write));
+        self.errors += errors;
+    }
+
+    /// Adds any part of the replies that have this ticket.
+    #[inline]
+    pub fn relay(&mut self, ticket: Ticket, bytes: &[u8], errors: u32) {
+        self.append(ticket, |out| out.extend_from_slice(bytes));
+        self.errors += errors;
+    }
+
+    #[inline]
+    fn append(&mut self, ticket: Ticket, write: impl FnOnce(&mut Vec<u8>)) {
         let index = ticket.0.wrapping_sub(self.first_ticket) as usize;
         let slot = &mut self.slots[index];
         if slot.muted || self.abandoned {
@@ -77,7 +113,7 @@ impl Outbox {
     pub fn push(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
         match self.slots.back() {
             _ if self.abandoned => return,
-            None => return write(&mut self.ready.bytes),
+            None => return self.errors += errors_in(&mut self.ready.bytes, write),
             Some(last) if last.finished && !last.muted => {}
             Some(_) => self.slots.push_back(Slot { finished: true, ..Slot::default() }),
         }
@@ -91,6 +127,14 @@ impl Outbox {
         self.slots.iter_mut().for_each(|slot| slot.bytes = Vec::new());
         self.bytes_in_slots = 0;
     }
+}
+
+/// Writes a reply, and returns 1 if it is an error.
+#[inline(always)]
+fn errors_in(out: &mut Vec<u8>, write: impl FnOnce(&mut Vec<u8>)) -> u32 {
+    let start = out.len();
+    write(out);
+    u32::from(out.get(start) == Some(&b'-'))
 }
 
 #[cfg(test)]

@@ -39,20 +39,13 @@ const SECTIONS: [(&str, &str); 8] = [
 struct Counts {
     connected: u64,
     blocked: u64,
-    connections: u64,
-    commands: u64,
 }
 
 impl Add for Counts {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        Self {
-            connected: self.connected + other.connected,
-            blocked: self.blocked + other.blocked,
-            connections: self.connections + other.connections,
-            commands: self.commands + other.commands,
-        }
+        Self { connected: self.connected + other.connected, blocked: self.blocked + other.blocked }
     }
 }
 
@@ -92,10 +85,7 @@ impl Worker {
                         "connected_clients:{}\nmaxclients:{max_clients}\nblocked_clients:{}",
                         counts.connected, counts.blocked
                     ),
-                    "Stats" => format!(
-                        "total_connections_received:{}\ntotal_commands_processed:{}",
-                        counts.connections, counts.commands
-                    ),
+                    "Stats" => scope.tenant.stats.info(),
                     // Clients that see replicas here try to connect to them.
                     "Replication" => "connected_slaves:0".into(),
                     "Cluster" => "cluster_enabled:0".into(),
@@ -111,7 +101,6 @@ impl Worker {
     }
 
     fn counts(&self, tenant: &Tenant) -> Counts {
-        let Some(local) = self.tenants.get(&tenant.id) else { return Counts::default() };
         let clients = self.clients_of(tenant);
         let is_blocked = |id: &&ClientId| {
             let client = &self.clients[**id];
@@ -121,8 +110,6 @@ impl Worker {
         Counts {
             connected: clients.len() as u64,
             blocked: clients.iter().filter(is_blocked).count() as u64,
-            connections: local.connections.get(),
-            commands: local.commands.get(),
         }
     }
 

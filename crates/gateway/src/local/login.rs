@@ -153,10 +153,14 @@ impl Worker {
         let peer = self.clients[id].peer;
         let throttle = tenant.as_ref().map_or(&self.shared.unknown_logins, |tenant| &tenant.logins);
         let delay = throttle.delay(peer.ip(), is_right, self.now);
-        if !is_right && throttle.failures().is_power_of_two() {
-            // An unknown name is left out: it may be a password.
-            let (tenant, failures) = (tenant.as_ref().map(|t| t.id.as_str()), throttle.failures());
-            tracing::warn!(tenant, %peer, failures, "failed login");
+        match &tenant {
+            _ if is_right => {}
+            Some(tenant) => tenant.stats.refused(crate::stats::Limit::Login, &peer.to_string()),
+            // The name is left out: it may be a password.
+            None if throttle.failures().is_power_of_two() => {
+                tracing::warn!(%peer, failures = throttle.failures(), "failed login");
+            }
+            None => {}
         }
         let finish = move |worker: &mut Worker| {
             let is_current = |local: &Rc<LocalTenant>| {
@@ -171,9 +175,15 @@ impl Worker {
         if delay.is_zero() {
             return finish(self).map(Answer::Now);
         }
+        let is_uncounted = self.clients[id].session.tenant.is_none();
         Answer::later(async move {
             sleep(delay).await;
-            with(finish).await
+            with(move |worker| {
+                let reply = finish(worker)?;
+                worker.tenant(id)?.counts.commands.add(is_uncounted.into());
+                Ok(reply)
+            })
+            .await
         })
     }
 
@@ -215,12 +225,13 @@ impl Worker {
         if current.as_ref().map(Rc::as_ptr) == tenant.as_ref().map(Rc::as_ptr) {
             return;
         }
+        self.meter_replies(id, 0);
         self.forget_session(id);
         self.release_unneeded_link(id);
         self.set_charge(id, 0);
         if let Some(tenant) = &tenant {
             tenant.clients.fetch_add(1, Relaxed);
-            tenant.connections.update(|count| count + 1);
+            tenant.counts.connections.add(1);
         }
         if let Some(previous) = std::mem::replace(&mut self.clients[id].session.tenant, tenant) {
             previous.clients.fetch_sub(1, Relaxed);

@@ -37,6 +37,7 @@ impl Worker {
             }
             Action::Local(Local::SwapDb) => self.swap_databases(id, request),
             Action::Local(Local::Info) => self.info(id, request),
+            Action::Local(Local::SlowLog) => self.slowlog(id, command, request),
             Action::Local(Local::Role) => self.role(id),
             Action::Local(Local::ConfigGet) => self.config_get(id, request),
             Action::Local(Local::ConfigSet) => self.config_set(id, command, request),

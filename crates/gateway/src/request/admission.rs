@@ -21,31 +21,43 @@ pub struct Allowance {
 
 /// Requests that have started.
 #[derive(Default)]
-pub struct Tally {
+pub struct Tally<'a> {
     pub requests: u32,
+    /// As the client sent them.
+    pub bytes: usize,
+    /// Begins with the likeliest of them to be slow.
+    pub suspect: &'a [u8],
 }
 
 impl Worker {
     #[inline]
     pub(super) fn allowance(&self, tenant: &LocalTenant) -> Allowance {
         let largest_bytes = self.request_limits(Some(tenant)).bytes;
-        Allowance { requests: u32::MAX, largest_bytes, diverted: Flags::default() }
+        Allowance {
+            requests: cotenant_resp::Lookups::MOST,
+            largest_bytes,
+            diverted: Flags::default(),
+        }
     }
 
     /// For each request off the fast path, before it starts or is queued in a transaction.
     /// It is asked again if the request has to wait.
-    pub(super) fn vet(&mut self, id: ClientId, command: Command, _: Request) -> Result<(), Stop> {
+    pub(super) fn vet(
+        &mut self,
+        id: ClientId,
+        command: Command,
+        request: Request,
+    ) -> Result<(), Stop> {
         let tenant = self.tenant(id)?;
         match command.action {
             Action::Refuse(refusal) => Err(refuse(&tenant, command, refusal)),
-            _ => Ok(()),
+            _ => self.check_policy(id, &tenant, command, request),
         }
     }
 
     /// Once for each run of the fast path, and for each other request when it has started.
     #[inline]
     pub(super) fn account(&mut self, id: ClientId, tally: Tally) {
-        let Some(tenant) = &self.clients[id].session.tenant else { return };
-        tenant.commands.update(|commands| commands + u64::from(tally.requests));
+        self.meter_requests(id, tally.requests, tally.bytes, tally.suspect);
     }
 }

@@ -50,8 +50,10 @@ impl Worker {
         let (scope, mut wire) = (self.scope(id)?, Vec::new());
         rewrite(request, command.keys, scope.prefix(), &mut wire)?;
         let aim = scope.tenant.aim(&command, request)?;
+        let follow_ups = self.with_ttls(&scope, command, request).follow_ups;
         if self.clients[id].hung_up && command.action != Action::Wait {
-            return self.try_without_blocking(id, aim, wire, scope.stripper(names));
+            let commands = Commands { bytes: wire, count: 1 }.then(&follow_ups);
+            return self.try_without_blocking(id, aim, commands, scope.stripper(names));
         }
         let hop =
             self.clients[id].redirected.as_ref().map(|it| (it.hop.at.clone(), it.hop.is_asking));
@@ -62,9 +64,10 @@ impl Worker {
         let link = self.own_link(id, node).inspect_err(|stop| {
             self.clients[id].redirected.take_if(|_| matches!(stop, Stop::Error(_)));
         })?;
+        let is_asking = hop.is_some_and(|(_, is_asking)| is_asking);
         if command.action == Action::Wait {
             self.mark_writes(id, link, command, &scope.tenant);
-        } else if hop.is_some_and(|(_, is_asking)| is_asking) {
+        } else if is_asking {
             self.send(link, Commands::one(&["ASKING"]), Handler::Discard);
         }
         let strip = scope.stripper(names);
@@ -72,6 +75,11 @@ impl Worker {
             worker.finish_block(id, reply, strip);
         });
         let ticket = self.submit(id, (link, aim), &wire, 1, Handler::Then(then));
+        // A transaction cannot block, so these wait behind it on its link.
+        if follow_ups.count > 0 {
+            let asking = if is_asking { Commands::one(&["ASKING"]) } else { Commands::default() };
+            self.send(link, asking.then(&follow_ups), Handler::Discard);
+        }
         let physical_database = scope.tenant.databases().physical(scope.database);
         let blocked = Blocked {
             command,
@@ -96,12 +104,11 @@ impl Worker {
         &mut self,
         id: ClientId,
         aim: Aim,
-        wire: Vec<u8>,
+        commands: Commands,
         strip: Shaper,
     ) -> Result<(), Stop> {
         let link = self.link_for(id, aim)?;
-        let rest = Commands { bytes: wire, count: 1 }.and(&["EXEC"]);
-        let replies = self.send_transaction(link, rest);
+        let replies = self.send_transaction(link, commands.and(&["EXEC"]));
         let answer = Answer::later(async move {
             let replies = replies.await?;
             single(&replies)?;
@@ -239,6 +246,7 @@ impl Client {
     /// Makes the request its next one again.
     fn rewind(&mut self, request: Request) {
         self.input.prepend(request.bytes());
+        self.is_repeating = true;
         (self.parser, self.wait) = (Default::default(), Wait::Replies);
     }
 }

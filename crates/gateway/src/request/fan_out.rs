@@ -80,17 +80,23 @@ impl Worker {
             order.extend(*part);
         }
 
-        let mut head = Vec::new();
-        head.array(1 + step);
-        head.bulk(verb);
+        let policy = scope.tenant.policy.borrow().clone();
         runs.iter_mut().for_each(|run| run.start = self.links[run.link].out.bytes.len());
         for (index, (key, part)) in keys.zip(&order).enumerate() {
             let run = &mut runs[usize::from(*part)];
             let out = &mut self.links[run.link].out.bytes;
-            out.raw(&head);
+            let ttl = (merge == Merge::Ok)
+                .then(|| policy.rules.default_ttl_ms(key, rand::random))
+                .flatten();
+            out.array(1 + step + 2 * usize::from(ttl.is_some()));
+            out.bulk(verb);
             out.joined(prefix.stored(), &key[prefix.visible().len()..]);
             if merge == Merge::Ok {
                 out.bulk(request.arg(2 + 2 * index));
+            }
+            if let Some(ttl) = ttl {
+                out.bulk("PX");
+                out.bulk(ttl.to_string());
             }
             run.replies += 1;
         }
@@ -117,6 +123,9 @@ impl Worker {
                 }
             };
             self.launch(id, Run { reply_weight, ..run }, Handler::Then(Box::new(arrive)), true);
+            if merge == Merge::Values {
+                self.expect_lookups(run.link, cotenant_resp::Lookups::ALL);
+            }
         }
         Ok(())
     }

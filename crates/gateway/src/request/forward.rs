@@ -1,7 +1,7 @@
 //! Putting a client's requests on a link.
 
-use cotenant_commands::{Action, Command, Flags, Names, rewrite};
-use cotenant_resp::{Encode, Request, RequestLimits, RequestParser};
+use cotenant_commands::{Action, Command, CostClass, Flags, Names, rewrite};
+use cotenant_resp::{Encode, Lookups, Request, RequestLimits, RequestParser};
 
 use super::{Aim, Reach, Stop, Tally, Translation};
 use crate::backend::{Handler, LinkId, NodeId, NodeState, Pending};
@@ -69,9 +69,11 @@ impl Worker {
         };
         let out = &mut self.links[link].out.bytes;
 
+        let policy = tenant.policy.borrow();
         let (start, room) = (out.len(), client.flight.room());
         let expected = [false, true].map(|is_write| client.flight.expected_reply(is_write));
         let (mut used, mut tally, mut reply_weight) = (0, Tally::default(), 0);
+        let (mut lookups, mut suspect_at) = (Lookups::default(), 0);
         while used + reply_weight < room
             && tally.requests < allowance.requests
             && let Ok(Some((request, length))) = parser.parse(&input[used..], limits)
@@ -79,19 +81,24 @@ impl Worker {
             && let Ok(command) = table.resolve(request)
             && matches!(command.action, Action::Forward(Names::Nowhere))
             && !command.flags.has(allowance.diverted)
+            && policy.rules.waves_through(command, request)
             && (!ON_CLUSTER
                 || is_simple(command) && tenant.aim(command, request).is_ok_and(is_in_run))
             && rewrite(request, command.keys, prefix, out).is_ok()
         {
+            lookups.mark(tally.requests, command.flags.has(Flags::LOOKUP));
+            suspect_at = if command.cost.class == CostClass::STEADY { suspect_at } else { used };
             used += length;
             tally.requests += 1;
             reply_weight += expected[usize::from(command.flags.has(Flags::WRITE))];
             client.session.last_command = command.name;
         }
+        drop(policy);
         if tally.requests > 0 {
             let run = Run { link, aim, start, replies: tally.requests, reply_weight };
             self.launch(id, run, Handler::Forward, ON_CLUSTER);
-            self.account(id, tally);
+            self.expect_lookups(link, lookups);
+            self.account(id, Tally { bytes: used, suspect: &input[suspect_at..used], ..tally });
         }
         Some(used)
     }
@@ -111,6 +118,11 @@ impl Worker {
         if scope.sorts_in_script(command, request) {
             return self.sort_in_script(id, &scope, request);
         }
+        let with_ttls = self.with_ttls(&scope, command, request);
+        if with_ttls.follow_ups.count > 0 {
+            return self.write_with_follow_ups(id, (scope, aim), command, request, with_ttls);
+        }
+        let request = with_ttls.request(request);
         let link = self.link_for(id, aim)?;
         let out = &mut self.links[link].out.bytes;
         let start = out.len();
@@ -121,7 +133,18 @@ impl Worker {
         let reply_weight = self.clients[id].flight.expected_reply(command.flags.has(Flags::WRITE));
         let run = Run { link, aim, start, replies: 1, reply_weight };
         self.launch(id, run, handler, scope.tenant.is_on_cluster);
+        if command.flags.has(Flags::LOOKUP) {
+            self.expect_lookups(link, Lookups::ALL);
+        }
         Ok(())
+    }
+
+    /// For the run that has just been launched.
+    #[inline(always)]
+    pub(super) fn expect_lookups(&mut self, link: LinkId, lookups: Lookups) {
+        if let Some(run) = self.links[link].pending.back_mut() {
+            run.lookups = lookups;
+        }
     }
 
     /// Sends commands that together make the reply to one request. Redirects go to the handler.

@@ -155,7 +155,7 @@ impl Worker {
         };
         client.outbox.muted = false;
         if result.is_ok() {
-            self.account(id, Tally { requests: 1 });
+            self.account(id, Tally { requests: 1, bytes: length, suspect: request.bytes() });
         }
         self.flush_later(id);
         result

@@ -15,6 +15,7 @@ use super::{
 };
 use crate::backend::{Commands, Failure, Handler, LinkId, Shaper};
 use crate::client::{ClientId, Ticket, Wait};
+use crate::policy::WithTtls;
 use crate::scripts::Pass;
 use crate::worker::Worker;
 use crate::worker::task::{sleep, with};
@@ -83,7 +84,7 @@ impl Worker {
         Answer::ok()
     }
 
-    pub(super) fn discard(&mut self, id: ClientId) -> Result<Answer, Stop> {
+    pub fn discard(&mut self, id: ClientId) -> Result<Answer, Stop> {
         let transaction = self.clients[id].session.transaction.take();
         transaction.ok_or_else(|| Stop::error("ERR DISCARD without MULTI"))?;
         self.unwatch(id)
@@ -291,7 +292,7 @@ impl Worker {
     }
 
     /// Had MULTI failed, the commands would run one by one and their replies be misread.
-    fn send_multi(&mut self, link: LinkId) {
+    pub fn send_multi(&mut self, link: LinkId) {
         self.send(link, Commands::one(&["MULTI"]), Handler::Expect(b"+OK\r\n".into()));
     }
 
@@ -332,6 +333,7 @@ impl Worker {
                 let tenant = scope.tenant.shared.clone();
                 self.shared.tell_workers(move |worker| worker.flush_trackers(&tenant));
             }
+            let mut with_ttls = WithTtls::default();
             let translation = match command.action {
                 action if is_local(action) => {
                     steps.push(Step::Local(command, request.to_buf()));
@@ -343,8 +345,12 @@ impl Worker {
                 _ if let (Keys::Sort, Some(pass)) = (command.keys, pass) => {
                     self.queue_sort(&scope, pass, request, &mut wire.bytes)
                 }
-                _ => scope.translate(command, request, &mut wire.bytes),
+                _ => {
+                    with_ttls = self.with_ttls(&scope, command, request);
+                    scope.translate(command, with_ttls.request(request), &mut wire.bytes)
+                }
             };
+            wire = wire.then(&with_ttls.follow_ups);
             wire.count += u32::from(translation.is_ok());
             // The server holds it all, and would close the shared link at its own limit.
             if wire.bytes.len() + wire.count as usize * SERVER_BYTES_PER_COMMAND > limit {
@@ -357,6 +363,7 @@ impl Worker {
                 Ok(Translation::Shaped(shape)) => Step::Server(Some(shape)),
                 Err(stop) => Step::Ready(stop.into_reply()),
             });
+            steps.extend((0..with_ttls.follow_ups.count).map(|_| Step::Guard));
         }
         Ok((wire.and(&["EXEC"]), steps))
     }

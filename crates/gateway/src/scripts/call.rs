@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use cotenant_commands::{Command, ForeignName};
 use cotenant_resp::{Encode, Frames, Protocol, Request, parse_int};
-use cotenant_scripts::{Called, Context, Sha, restore_reply};
+use cotenant_scripts::{Called, Context, ScriptPolicy, Sha, restore_reply};
 use cotenant_tenancy::DATABASES;
 
 use super::Pass;
@@ -26,6 +26,7 @@ pub struct Call {
     protocol: Protocol,
     pub target: Target,
     is_read_only: bool,
+    policy: Rc<ScriptPolicy>,
     /// What follows the script's name, encoded, and how many arguments that is.
     pub rest: (Vec<u8>, usize),
 }
@@ -60,8 +61,12 @@ impl Call {
             Target::Function(_) => Called::Function(&scripts.function_names),
         };
         for frame in Frames::new(reply) {
+            let start = out.len();
             if let Some(elapsed) = restore_reply(frame, called, self.protocol, out) {
                 note_slow(&self.tenant, elapsed);
+            }
+            if let Some(breach) = self.policy.breach_in(&out[start..]) {
+                self.tenant.note_breach(breach, "a script");
             }
         }
     }
@@ -109,6 +114,7 @@ pub fn stored_call(
         latest_start: pass.latest_start,
         confined: pass.logins.is_some(),
         restores: scope.may_restore,
+        policy: &pass.policy.word(rand::random),
     };
     let context = context.encode();
     let arguments = &request.bytes()[request.range(2 + keys).end + 2..];
@@ -124,6 +130,7 @@ pub fn stored_call(
     Ok(Call {
         tenant: tenant.clone(),
         protocol: scope.protocol,
+        policy: pass.policy.clone(),
         target,
         is_read_only: command.name.ends_with("_ro"),
         rest: (rest, request.len() - 1 + usize::from(ghost.is_some())),

@@ -25,6 +25,7 @@ pub struct Pass {
     pub(super) server: Arc<ServerScripts>,
     /// `None` for a trusted tenant.
     pub(super) logins: Option<Rc<Logins>>,
+    pub(super) policy: Rc<cotenant_scripts::ScriptPolicy>,
     pub(super) budget: Duration,
     pub(super) latest_start: Option<u64>,
     /// Within a transaction: the server's SHA for each script whose text it has just been given.
@@ -38,6 +39,7 @@ impl Pass {
             tenant: self.tenant.clone(),
             server: self.server.clone(),
             logins: self.logins.clone(),
+            policy: self.policy.clone(),
             texts_sent: RefCell::default(),
             trial: None,
             ..*self
@@ -63,6 +65,7 @@ impl Worker {
             node,
             server: server.scripts.clone(),
             logins,
+            policy: tenant.policy.borrow().for_scripts(&self.nodes[node].table),
             budget: settings.budget,
             latest_start: server.time_ms(latest),
             texts_sent: RefCell::default(),

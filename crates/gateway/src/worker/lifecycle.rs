@@ -27,6 +27,7 @@ impl Worker {
             self.close(id, Reason::Revoked);
         }
         self.apply_pools();
+        self.apply_policies();
     }
 
     /// `None` if a reload has just taken the tenant's pool away.
@@ -36,7 +37,8 @@ impl Worker {
         }
         let (id, routes) =
             self.routes.iter().find(|(_, routes)| routes.pool.name == tenant.pool)?;
-        let local = Rc::new(LocalTenant::new(tenant.clone(), id, routes));
+        let policy = self.policies.prepare(&tenant.settings().policy, &self.shared.known_commands);
+        let local = Rc::new(LocalTenant::new(tenant.clone(), id, routes, policy));
         self.tenants.insert(tenant.id.clone(), local.clone());
         Some(local)
     }

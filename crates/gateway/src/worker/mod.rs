@@ -64,6 +64,7 @@ pub struct Worker {
     woken_tasks: Vec<TaskId>,
 
     pub messaging: Messaging,
+    pub policies: crate::policy::Policies,
     pub read_buffer: Vec<u8>,
     pub spares: Spares,
     pub batching: Batching,
@@ -97,6 +98,7 @@ impl Worker {
             finished_clients: Vec::new(),
             woken_tasks: Vec::new(),
             messaging: Messaging::default(),
+            policies: Default::default(),
             read_buffer: vec![0; READ_BYTES],
             spares: Spares::default(),
             batching: Batching::new(Instant::now()),

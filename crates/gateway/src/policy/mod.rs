@@ -1,0 +1,105 @@
+//! Holding a tenant to its policy. `cotenant_commands::policy` has the logic.
+
+mod ttl;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use cotenant_commands::policy::{Breach, Rules};
+use cotenant_commands::{Action, Command, Table};
+use cotenant_resp::Request;
+use cotenant_scripts::ScriptPolicy;
+use cotenant_tenancy::config::Policy;
+
+use crate::client::ClientId;
+use crate::request::Stop;
+use crate::stats::Limit;
+use crate::tenant::LocalTenant;
+use crate::worker::Worker;
+pub use ttl::WithTtls;
+
+/// Tenants of one tier share a policy, so a few are enough to spare preparing most.
+const REMEMBERED: usize = 32;
+
+/// A policy as one worker has prepared it.
+pub struct Prepared {
+    pub rules: Rules,
+    /// With the server's table that it was made for.
+    for_scripts: RefCell<Option<(Arc<Table>, Rc<ScriptPolicy>)>>,
+}
+
+impl Prepared {
+    pub fn for_scripts(&self, table: &Arc<Table>) -> Rc<ScriptPolicy> {
+        let made = &mut *self.for_scripts.borrow_mut();
+        made.take_if(|(its, _)| !Arc::ptr_eq(its, table));
+        let make = || (table.clone(), Rc::new(ScriptPolicy::new(&self.rules, table)));
+        made.get_or_insert_with(make).1.clone()
+    }
+}
+
+#[derive(Default)]
+pub struct Policies(Vec<Rc<Prepared>>);
+
+impl Policies {
+    pub fn prepare(&mut self, policy: &Policy, known: &Table) -> Rc<Prepared> {
+        if let Some(prepared) = self.0.iter().find(|prepared| prepared.rules.policy == *policy) {
+            return prepared.clone();
+        }
+        let rules = Rules::new(policy, known);
+        self.0.truncate(REMEMBERED - 1);
+        self.0.insert(0, Rc::new(Prepared { rules, for_scripts: RefCell::default() }));
+        self.0[0].clone()
+    }
+}
+
+impl LocalTenant {
+    pub fn note_breach(&self, breach: Breach, command: &str) {
+        let limit = match breach {
+            Breach::Denied => Limit::Command,
+            Breach::Value(_) => Limit::ValueSize,
+            Breach::Elements(_) => Limit::Elements,
+        };
+        self.stats.refused(limit, command);
+    }
+}
+
+impl Worker {
+    pub fn apply_policies(&mut self) {
+        for tenant in self.tenants.values() {
+            let settings = tenant.settings();
+            if tenant.policy.borrow().rules.policy != settings.policy {
+                let prepared = self.policies.prepare(&settings.policy, &self.shared.known_commands);
+                tenant.policy.replace(prepared);
+            }
+        }
+    }
+
+    pub fn check_policy(
+        &mut self,
+        id: ClientId,
+        tenant: &LocalTenant,
+        command: Command,
+        request: Request,
+    ) -> Result<(), Stop> {
+        let Err(breach) = tenant.policy.borrow().rules.check(&command, request) else {
+            return Ok(());
+        };
+        tenant.note_breach(breach, command.name);
+        let (user, name) = (&tenant.id, command.name);
+        let error = match breach {
+            Breach::Denied => {
+                format!("NOPERM User {user} has no permissions to run the '{name}' command")
+            }
+            Breach::Value(most) => format!("ERR tenant quota exceeded: max_value is {most} bytes"),
+            Breach::Elements(most) => format!("ERR tenant quota exceeded: max_elements is {most}"),
+        };
+        // As on a server, an EXEC that is refused still ends the transaction.
+        if command.action == Action::Exec && self.discard(id).is_ok() {
+            return Err(Stop::error(format!(
+                "EXECABORT Transaction discarded because of: {error}"
+            )));
+        }
+        Err(Stop::error(error))
+    }
+}
