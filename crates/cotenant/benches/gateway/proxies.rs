@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::{Command, Stdio};
 
-use cotenant_testkit::{Client, Process, Server, free_port, tools_dir};
+use cotenant_testkit::{Client, Cluster, Pool, Process, Server, eventually, free_port, tools_dir};
 
 pub struct Proxy {
     pub name: &'static str,
@@ -14,11 +14,21 @@ pub struct Proxy {
 
 impl Proxy {
     pub fn cotenant(server: &Server, name: &'static str, tenants: usize) -> Self {
-        let tenants: String =
-            (0..tenants).map(|n| format!("[tenants.tenant{n}]\npassword = 'secret'\n")).collect();
+        Self::cotenant_with(server, name, tenants, "")
+    }
+
+    /// Each tenant has the `settings`.
+    pub fn cotenant_with(
+        pool: &impl Pool,
+        name: &'static str,
+        tenants: usize,
+        settings: &str,
+    ) -> Self {
+        let tenant = |n| format!("[tenants.tenant{n}]\npassword = 'secret'\n{settings}\n");
+        let (tenants, server) = ((0..tenants).map(tenant).collect::<String>(), &pool.servers()[0]);
         let config = format!(
-            "listen = '127.0.0.1:PORT'\nworkers = 1\n[pools.main]\nurl = '{}'\n{tenants}",
-            server.url()
+            "listen = '127.0.0.1:PORT'\nworkers = 1\n[pools.main]\n{}\n{tenants}",
+            pool.settings()
         );
         let mut command = Command::new(env!("CARGO_BIN_EXE_cotenant"));
         let proxy = Self::start(name, server, command.args(["serve", "--config"]), &config);
@@ -51,6 +61,21 @@ impl Proxy {
     }
 
     pub fn envoy(server: &Server) -> Self {
+        Self::envoy_with(server, "")
+    }
+
+    pub fn envoy_on_cluster(cluster: &Cluster) -> Self {
+        let mode = "    lb_policy: CLUSTER_PROVIDED
+    cluster_type:
+      name: envoy.clusters.redis
+      typed_config: {'@type': type.googleapis.com/google.protobuf.Struct, value: {}}
+";
+        let envoy = Self::envoy_with(&cluster.nodes[0], mode);
+        eventually("Envoy knows the slots", || envoy.client().run("GET absent").is_null());
+        envoy
+    }
+
+    fn envoy_with(server: &Server, mode: &str) -> Self {
         let config = format!(
             "static_resources:
   listeners:
@@ -65,7 +90,7 @@ impl Proxy {
           prefix_routes: {{catch_all_route: {{cluster: main}}}}
   clusters:
   - name: main
-    load_assignment:
+{mode}    load_assignment:
       cluster_name: main
       endpoints:
       - lb_endpoints:
