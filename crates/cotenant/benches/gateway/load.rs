@@ -83,6 +83,7 @@ fn measure(proxy: &Proxy, load: Load) -> (f64, f64) {
     if let Some((user, password)) = proxy.login {
         benchmark.args(["--user", user, "-a", password]);
     }
+    benchmark.args(["--tls", "--insecure"].iter().filter(|_| proxy.is_tls));
     benchmark.args(work.split(' '));
     let (cpu_before, start) = (proxy.process.cpu_time(), Instant::now());
     // It fails on the first error reply.

@@ -5,6 +5,7 @@
 mod cluster;
 mod load;
 mod proxies;
+mod tls;
 
 use std::time::Instant;
 
@@ -25,6 +26,9 @@ fn main() {
     }
     if wants("idle") {
         compare_with_idle_connections(&server, &ours);
+    }
+    if wants("tls") {
+        tls::compare_sides();
     }
     if wants("cluster") {
         cluster::compare_with_envoy();

@@ -9,6 +9,7 @@ pub struct Proxy {
     pub name: &'static str,
     pub process: Process,
     pub port: u16,
+    pub is_tls: bool,
     pub login: Option<(&'static str, &'static str)>,
 }
 
@@ -26,10 +27,12 @@ impl Proxy {
     ) -> Self {
         let tenant = |n| format!("[tenants.tenant{n}]\npassword = 'secret'\n{settings}\n");
         let (tenants, server) = ((0..tenants).map(tenant).collect::<String>(), &pool.servers()[0]);
-        let config = format!(
-            "listen = '127.0.0.1:PORT'\nworkers = 1\n[pools.main]\n{}\n{tenants}",
-            pool.settings()
-        );
+        Self::cotenant_of(server, name, &format!("[pools.main]\n{}\n{tenants}", pool.settings()))
+    }
+
+    /// The `sections` declare at least `tenant0`.
+    pub fn cotenant_of(server: &Server, name: &'static str, sections: &str) -> Self {
+        let config = format!("listen = '127.0.0.1:PORT'\nworkers = 1\n{sections}");
         let mut command = Command::new(env!("CARGO_BIN_EXE_cotenant"));
         let proxy = Self::start(name, server, command.args(["serve", "--config"]), &config);
         Self { login: Some(("tenant0", "secret")), ..proxy }
@@ -111,7 +114,7 @@ impl Proxy {
         let mut process =
             Process::spawn(command.arg(path).stdout(Stdio::null()).stderr(Stdio::null()));
         assert!(process.wait_for_port(port), "{name} exited at start");
-        Self { name, process, port, login: None }
+        Self { name, process, port, is_tls: false, login: None }
     }
 
     pub fn client(&self) -> Client {
