@@ -110,7 +110,14 @@ impl Namespace {
             };
             Prefix { visible: visible.clone().into(), stored: stored.into() }
         };
-        Self { layout, databases: (0..DATABASES).map(prefix).collect(), stem: stem.into() }
+        let last = if layout == KeyLayout::Bare { u8::MAX } else { DATABASES - 1 };
+        Self { layout, databases: (0..=last).map(prefix).collect(), stem: stem.into() }
+    }
+
+    /// Whether it is on an exclusive pool.
+    #[inline]
+    pub fn is_bare(&self) -> bool {
+        self.layout == KeyLayout::Bare
     }
 
     /// On a cluster: the slot of all of a pinned tenant's keys, and of any tenant's keyless commands.

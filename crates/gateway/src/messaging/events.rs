@@ -80,8 +80,11 @@ impl Worker {
         };
         let could_match = name.starts_with(b"__key")
             || literal.is_some_and(|end| b"__key".starts_with(&name[..end]));
-        let Some(Hub { tenant, events, .. }) =
-            self.messaging.hubs.get_mut(&link).filter(|_| could_match)
+        let Some(Hub { tenant, events, .. }) = self
+            .messaging
+            .hubs
+            .get_mut(&link)
+            .filter(|hub| could_match && !hub.tenant.namespace.is_bare())
         else {
             return;
         };

@@ -34,7 +34,8 @@ fn broadcast(tenant: &Tenant, options: &[&[u8]]) -> Commands {
     let [plain, numbered] = tenant.namespace.roots();
     let start: [&[u8]; 8] =
         [b"CLIENT", b"TRACKING", b"on", b"BCAST", b"PREFIX", &plain, b"PREFIX", &numbered];
-    Commands::one(&[&start[..], options].concat())
+    let start = if tenant.namespace.is_bare() { &start[..4] } else { &start };
+    Commands::one(&[start, options].concat())
 }
 
 fn starting_with(sorted: &[Vec<u8>], prefix: &[u8]) -> std::ops::Range<usize> {

@@ -54,6 +54,10 @@ impl ExtraListeners {
         }
     }
 
+    pub(super) fn of_topic(&self, kind: Subscription, stored: &[u8]) -> i64 {
+        self.0.lock()[kind as usize].get(stored).copied().unwrap_or(0)
+    }
+
     pub fn of_channel(&self, stored: &[u8], is_sharded: bool) -> i64 {
         let counts = self.0.lock();
         let kind = if is_sharded { Subscription::Shard } else { Subscription::Channel };
@@ -138,9 +142,8 @@ impl Worker {
         }
         tenant.extra_listeners.change(kind, &stored, if on { 1 } else { -1 });
         let (was, is) = (before - 1, after - 1);
-        for bit in (0..LISTENER_BITS)
-            .filter(|bit| kind != Subscription::Pattern && (was ^ is) >> bit & 1 == 1)
-        {
+        let has_markers = kind != Subscription::Pattern && !tenant.namespace.is_bare();
+        for bit in (0..LISTENER_BITS).filter(|bit| has_markers && (was ^ is) >> bit & 1 == 1) {
             self.change_subscription(link, kind, is >> bit & 1 == 1, &marker(bit, &stored));
         }
     }
@@ -155,6 +158,9 @@ impl Worker {
         match (label, parts.next()) {
             (b"message", _) => self.fan_out(link, Subscription::Channel, stored, b"", third),
             (b"smessage", _) => self.fan_out(link, Subscription::Shard, stored, b"", third),
+            (b"pmessage", Some(payload)) if hub.tenant.namespace.is_bare() => {
+                self.fan_out(link, Subscription::Pattern, stored, third, payload)
+            }
             (b"pmessage", Some(payload)) => match hub.tenant.namespace.channels().show(third) {
                 Some(channel) => {
                     self.fan_out(link, Subscription::Pattern, stored, &channel, payload)

@@ -40,7 +40,8 @@ impl Subscriptions {
 /// Channels of the server's own, such as keyspace events, need no prefix in any naming.
 pub(super) fn stored_channel(tenant: &Tenant, name: &[u8]) -> Option<Vec<u8>> {
     let prefix = tenant.namespace.channels();
-    prefix.store(name).or_else(|| name.starts_with(b"__").then(|| [prefix.stored(), name].concat()))
+    let start = if tenant.namespace.is_bare() { &[] } else { prefix.stored() };
+    prefix.store(name).or_else(|| name.starts_with(b"__").then(|| [start, name].concat()))
 }
 
 fn check_length(name: &[u8]) -> Result<(), Stop> {
@@ -204,6 +205,9 @@ impl Worker {
         let subcommand = command.name.trim_start_matches("pubsub|");
         let args: Vec<Vec<u8>> = request.args_from(2).map(Vec::from).collect();
         match subcommand {
+            "numpat" if scope.tenant.namespace.is_bare() => Answer::later(async move {
+                Ok(call_node(scope.tenant.node(), Commands::one(&["PUBSUB", "NUMPAT"])).await?)
+            }),
             "numpat" => Answer::later(count_patterns(scope)),
             "numsub" | "shardnumsub" => Answer::later(count_subscribers(scope, subcommand, args)),
             _ if args.len() > 1 => {
@@ -246,12 +250,17 @@ async fn count_subscribers(
 ) -> Result<Vec<u8>, Stop> {
     let mut out = Vec::new();
     out.array(names.len() * 2);
+    // An exclusive pool has no markers, so there only this gateway's listeners are all known.
+    let is_bare = scope.tenant.namespace.is_bare();
+    let kind = if subcommand == "numsub" { Subscription::Channel } else { Subscription::Shard };
+    let unmarked =
+        |name| if is_bare { scope.tenant.extra_listeners.of_topic(kind, name) } else { 0 };
     for names in names.chunks(64) {
         let mut questions = Commands::default();
         for name in names {
             let stored = stored_channel(&scope.tenant, &name[..name.len().min(MAX_NAME_BYTES + 1)]);
             let stored = stored.ok_or_else(|| Stop::error(FOREIGN_CHANNEL))?;
-            let markers = (0..LISTENER_BITS).map(|bit| marker(bit, &stored));
+            let markers = (0..LISTENER_BITS).filter(|_| !is_bare).map(|bit| marker(bit, &stored));
             let start = ["PUBSUB".into(), subcommand.into(), stored.clone()];
             questions.add(&start.into_iter().chain(markers).collect::<Vec<Vec<u8>>>());
         }
@@ -266,7 +275,8 @@ async fn count_subscribers(
                     .filter_map(Frame::int)
                     .zip(weights)
                     .map(|(count, weight)| count * weight)
-                    .sum(),
+                    .sum::<i64>()
+                    + unmarked(name),
             );
         }
     }
