@@ -19,8 +19,7 @@ fn restore(client: &mut Client, payload: &Value, policy: &str) -> Value {
     client.call(&[b"FUNCTION", &b"RESTORE"[..], payload.bytes(), policy.as_bytes()])
 }
 
-#[test]
-fn replies_are_those_of_a_private_server() {
+pub fn compare_functions(ours: &mut Client, private: &mut Client) {
     let counter = library("Lib", "count", "redis.call('incr', keys[1])");
     let loads = [
         format!("FUNCTION|LOAD|{counter}"),
@@ -62,13 +61,18 @@ fn replies_are_those_of_a_private_server() {
         "FUNCTION|DELETE|Lib",
         "FCALL|count|1|n",
     ];
+    assert_same(ours, private, &lines);
+}
+
+#[test]
+fn replies_are_those_of_a_private_server() {
     for flavor in Flavor::SHARED {
         let (rig, server) = (Rig::with(flavor, ""), Server::start(flavor));
         let mut private = server.client();
         load(&mut rig.login("a-b"), &library("Lib", "count", "'theirs'")).text();
-        assert_same(&mut rig.login("a"), &mut private, &lines);
+        compare_functions(&mut rig.login("a"), &mut private);
         private.run("HELLO 3");
-        assert_same(&mut rig.login_resp3("a1"), &mut private, &lines);
+        compare_functions(&mut rig.login_resp3("a1"), &mut private);
         assert_eq!(rig.login("a-b").run("FCALL count 0"), Value::bulk("theirs"));
     }
 }

@@ -28,8 +28,7 @@ pub fn assert_same(ours: &mut Client, private: &mut Client, lines: &[&str]) {
     assert_eq!(ours.pipeline(commands()), private.pipeline(commands()));
 }
 
-#[test]
-fn replies_are_those_of_a_private_server() {
+pub fn compare_scripts(ours: &mut Client, private: &mut Client) {
     // `@keys` and `@bad` stand for the SHAs of `return KEYS` and `x x`.
     let lines = [
         "FLUSHALL",
@@ -78,23 +77,22 @@ fn replies_are_those_of_a_private_server() {
         "SCRIPT|FLUSH|ASYNC",
         "EVALSHA|@keys|0",
     ];
+    let sha = |text| private.call(&["EVAL", "return redis.sha1hex(ARGV[1])", "0", text]).text();
+    let [keys, bad] = ["return KEYS", "x x"].map(sha);
+    let lines = lines.map(|line| {
+        line.replace("@keys", &keys).replace("@KEYS", &keys.to_uppercase()).replace("@bad", &bad)
+    });
+    assert_same(ours, private, &lines.each_ref().map(String::as_str));
+}
+
+#[test]
+fn replies_are_those_of_a_private_server() {
     for flavor in Flavor::SHARED {
         let (rig, server) = (Rig::with(flavor, ""), Server::start(flavor));
-        let (mut ours, mut private) = (rig.login("a"), server.client());
-        let sha = |text| private.call(&["EVAL", "return redis.sha1hex(ARGV[1])", "0", text]).text();
-        let [keys, bad] = ["return KEYS", "x x"].map(sha);
-        let lines = lines.map(|line| {
-            line.replace("@keys", &keys)
-                .replace("@KEYS", &keys.to_uppercase())
-                .replace("@bad", &bad)
-        });
-        assert_same(&mut ours, &mut private, &lines.each_ref().map(String::as_str));
+        let mut private = server.client();
+        compare_scripts(&mut rig.login("a"), &mut private);
         private.run("HELLO 3");
-        assert_same(
-            &mut rig.login_resp3("a1"),
-            &mut private,
-            &lines.each_ref().map(String::as_str),
-        );
+        compare_scripts(&mut rig.login_resp3("a1"), &mut private);
     }
 }
 
