@@ -1,8 +1,9 @@
 //! What each write command can change of a key. One that is not listed can change all of it.
 
+use cotenant_commands::Keys;
 use cotenant_resp::{Request, parse_int};
 
-use crate::journal::{Change, PAGE_BYTES};
+use crate::journal::{Change, PAGE_BYTES, PENDING};
 
 /// For the key at argument `at`, or `None` if the command only reads that key.
 pub(crate) fn change(command: &str, request: Request, at: usize) -> Option<Change> {
@@ -10,6 +11,8 @@ pub(crate) fn change(command: &str, request: Request, at: usize) -> Option<Chang
     let from = |first: usize| request.args_from(first.min(request.len()));
     let number = |at| request.get(at).and_then(parse_int).and_then(|it| u64::try_from(it).ok());
     let at_ends = |count| Change::part(|part| part.at_ends = count);
+    let pending = || from(3).map(|id| [PENDING, id].concat());
+    let has = |option: &str| (2..=last).any(|at| request.is(at, option));
     let bytes = |first: Option<u64>, count: usize| match first.filter(|_| count <= 1 << 20) {
         Some(first) => Change::part(|part| {
             part.pages.extend(first / PAGE_BYTES..=(first + count as u64) / PAGE_BYTES);
@@ -29,32 +32,10 @@ pub(crate) fn change(command: &str, request: Request, at: usize) -> Option<Chang
             return stores.then_some(Change::Whole);
         }
 
-        "expire"
-        | "pexpire"
-        | "expireat"
-        | "pexpireat"
-        | "persist"
-        | "getex"
-        | "append"
-        | "zpopmin"
-        | "zpopmax"
-        | "bzpopmin"
-        | "bzpopmax"
-        | "zmpop"
-        | "bzmpop"
-        | "xadd"
-        | "xtrim"
-        | "xsetid"
-        | "xack"
-        | "xnack"
-        | "xclaim"
-        | "xautoclaim"
-        | "xreadgroup"
-        | "xgroup|create"
-        | "xgroup|setid"
-        | "xgroup|destroy"
-        | "xgroup|createconsumer"
-        | "xgroup|delconsumer" => Change::members([]),
+        "expire" | "pexpire" | "expireat" | "pexpireat" | "persist" | "getex" | "append"
+        | "zpopmin" | "zpopmax" | "bzpopmin" | "bzpopmax" | "zmpop" | "bzmpop" => {
+            Change::members([])
+        }
         // These mostly cut an end off. A cut from the middle shows in the length.
         "zremrangebyscore" | "zremrangebyrank" | "zremrangebylex" => Change::members([]),
 
@@ -63,8 +44,9 @@ pub(crate) fn change(command: &str, request: Request, at: usize) -> Option<Chang
         }
         // An option taken for a member costs a look, and no more.
         "hdel" | "hgetdel" | "hgetex" | "hsetex" | "hexpire" | "hpexpire" | "hexpireat"
-        | "hpexpireat" | "hpersist" | "sadd" | "srem" | "zrem" | "geoadd" | "xdel" | "xdelex"
-        | "xackdel" => Change::members(from(2)),
+        | "hpexpireat" | "hpersist" | "sadd" | "srem" | "zrem" | "geoadd" => {
+            Change::members(from(2))
+        }
         "zadd" => Change::members(from(3).skip(last.saturating_sub(3) % 2).step_by(2)),
         "zincrby" | "smove" => Change::members(from(3)),
 
@@ -74,6 +56,22 @@ pub(crate) fn change(command: &str, request: Request, at: usize) -> Option<Chang
         "lmpop" | "blmpop" => at_ends(number(last).unwrap_or(1)),
         // How much it cuts depends on the length, which the job knows.
         "ltrim" => at_ends(0),
+
+        "xadd" | "xtrim" => Change::members(has("delref").then_some(PENDING)),
+        "xdel" => Change::members(from(2)),
+        "xack" | "xnack" | "xclaim" => Change::part(|part| part.members.extend(pending())),
+        "xdelex" | "xackdel" => {
+            let deleted = from(3).map(<[u8]>::to_vec);
+            Change::part(|part| part.members.extend(pending().chain(deleted)))
+        }
+        "xreadgroup" => {
+            let mut keys = 0;
+            Keys::Streams.for_each(request, |_| keys += 1);
+            let reads_new = request.get(at + keys) == Some(b">");
+            Change::members((!reads_new || has("claim")).then_some(PENDING))
+        }
+        "xautoclaim" => Change::members([PENDING]),
+        _ if command.starts_with("xgroup|") => Change::members([PENDING]),
 
         "setbit" => bytes(number(2).map(|bit| bit / 8), 0),
         "setrange" => bytes(number(2), request.get(3).map_or(0, <[u8]>::len)),

@@ -1,11 +1,14 @@
 //! What a server says of itself.
 
 use std::collections::HashMap;
+use std::time::SystemTime;
 
-use cotenant_resp::Commands;
+use cotenant_commands::{Reported, Table};
+use cotenant_resp::{Commands, Frame};
 use cotenant_snapshot::{Family, ServerVersion};
 use cotenant_tenancy::config::Endpoint;
 
+use crate::keyspace::int_of;
 use crate::{Error, Keyspace, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -60,8 +63,36 @@ impl Info {
         counts.find_map(|count| count.strip_prefix(what)?.strip_prefix('=')?.parse().ok())
     }
 
+    /// Those that have been run since the server started, in lower case.
+    pub fn commands_used(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().filter_map(|name| name.strip_prefix("cmdstat_"))
+    }
+
     /// The server's own databases that hold keys.
     pub fn databases(&self) -> impl Iterator<Item = u32> {
         self.0.keys().filter_map(|name| name.strip_prefix("db")?.parse().ok())
     }
+}
+
+/// Reads a reply to TIME.
+pub(crate) fn time_ms(reply: Frame) -> Result<i64> {
+    let (seconds, micros) = reply.pairs().next().ok_or_else(Error::malformed)?;
+    Ok(int_of(seconds)? * 1000 + int_of(micros)? / 1000)
+}
+
+pub fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
+}
+
+/// Whether the server lacks the command, or the pool's user may not run it.
+pub(crate) fn is_withheld(reply: Frame) -> bool {
+    let Some(error) = reply.error() else { return false };
+    error.starts_with(b"ERR unknown command")
+        || error.starts_with(b"NOPERM") && error.windows(6).any(|word| word == b"to run")
+}
+
+/// A server that withholds COMMAND is taken to have every command.
+pub(crate) fn table_of(reply: Frame) -> Table {
+    let reported = Reported::from_reply(reply);
+    if reported.is_empty() { Table::known() } else { Table::new(&reported) }
 }

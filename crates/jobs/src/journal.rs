@@ -10,6 +10,7 @@ use cotenant_tenancy::DATABASES;
 
 /// The bytes in one of the pages by which a string's changes are noted.
 pub(crate) const PAGE_BYTES: u64 = 4096;
+pub(crate) const PENDING: &[u8] = b"pending:";
 /// What an entry takes besides its name.
 const ENTRY_BYTES: usize = 64;
 
@@ -23,10 +24,12 @@ pub enum Change {
 }
 
 /// Any key's expiry time may have changed too. So may what can be found without help: a string's
-/// length, the members gone from a sorted set's ends, a stream's new and trimmed entries and groups.
+/// length, the members gone from a sorted set's ends, a stream's new, trimmed and newly delivered
+/// entries.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Part {
-    /// Fields, members, or the ids of deleted stream entries.
+    /// Fields, members, or the ids of deleted stream entries. For a stream, also `PENDING` and then
+    /// the id of an entry that has been acknowledged or claimed, or `PENDING` alone for any.
     pub members: HashSet<Vec<u8>>,
     /// At most how many elements have been pushed onto or popped off a list's ends.
     pub at_ends: u64,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use cotenant_pools::{Client, Pool};
 use cotenant_resp::{Commands, Encode, Frame, Frames};
+use cotenant_snapshot::ServerVersion;
 use cotenant_tenancy::config::{Endpoint, Topology};
 use cotenant_tenancy::slots::slot_of;
 use cotenant_tenancy::{DATABASES, KeyLayout, Namespace, Naming, TenantId};
@@ -26,6 +27,8 @@ pub struct Keyspace {
     pub(crate) namespace: Namespace,
     pub(crate) databases: Databases,
     pub(crate) pacer: Pacer,
+    /// Of its primaries, without repeats, once `learn_versions` has run.
+    pub(crate) versions: Vec<ServerVersion>,
     lease: Option<Lease>,
     /// By the server's own database.
     clients: BTreeMap<u8, Client>,
@@ -39,6 +42,7 @@ impl Keyspace {
             namespace: Namespace::new(tenant, naming, layout),
             databases: UNSWAPPED,
             pacer: Pacer::new(Pace::default()),
+            versions: Vec::new(),
             lease: None,
             clients: BTreeMap::new(),
         }
@@ -178,6 +182,13 @@ impl Batch {
         self.slots.push(slot_of(key));
     }
 
+    /// For a command whose arguments begin with a key. It is left out if there are none.
+    pub fn add_all<T: AsRef<[u8]>>(&mut self, command: &str, arguments: &[T]) {
+        if let Some((key, rest)) = arguments.split_first() {
+            self.add(command, key.as_ref(), rest);
+        }
+    }
+
     pub fn add_bare(&mut self, command: &str, key: &[u8]) {
         self.add::<&[u8]>(command, key, &[]);
     }
@@ -190,10 +201,6 @@ impl Batch {
 
     pub fn is_empty(&self) -> bool {
         self.slots.is_empty()
-    }
-
-    pub fn bytes(&self) -> usize {
-        self.commands.bytes.len()
     }
 }
 

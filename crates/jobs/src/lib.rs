@@ -3,7 +3,9 @@
 //!
 //! All of this runs on a tokio runtime, away from the request path.
 
-#![allow(dead_code)]
+pub mod advice;
+mod collections;
+mod compare;
 
 mod effects;
 mod error;
@@ -14,9 +16,14 @@ mod libraries;
 pub mod migration;
 mod pace;
 mod purge;
+mod reader;
 mod scan;
+pub mod transfer;
+mod values;
+mod versions;
 
 pub use error::{Error, Result};
+pub use info::now_ms;
 pub use journal::{Change, Journal, Part};
 pub use keyspace::{Databases, Keyspace, Lease, UNSWAPPED};
 pub use pace::Pace;

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use cotenant_commands::{Reported, Table};
+use cotenant_commands::Table;
 use cotenant_resp::{Commands, Frame};
 use cotenant_scripts::{FunctionNames, Library, source_of_library};
 use cotenant_tenancy::config::Endpoint;
 
+use crate::info::{is_withheld, table_of};
 use crate::keyspace::bytes_of;
 use crate::{Error, Keyspace, Result};
 
@@ -44,8 +45,7 @@ impl Keyspace {
             return Ok(());
         }
         let commands = self.ask(at, &Commands::one(&["COMMAND"])).await?;
-        let reported = Reported::from_reply(commands.first()?);
-        let table = if reported.is_empty() { Table::known() } else { Table::new(&reported) };
+        let table = table_of(commands.first()?);
         for source in sources {
             // A failed load can put extra frames on the wire, but then the job stops here.
             let text = self.stored_library(source, &table)?;
@@ -75,12 +75,7 @@ impl Keyspace {
         let list = [b"FUNCTION", &b"LIST"[..], b"LIBRARYNAME", &pattern, b"WITHCODE"];
         let replies = self.ask(at, &Commands::one(&list)).await?;
         // Redis 6.2 has no functions, and a user that may not list them cannot have loaded any.
-        let absent = [&b"ERR unknown command"[..], b"NOPERM"];
-        if replies
-            .first()?
-            .error()
-            .is_some_and(|error| absent.iter().any(|it| error.starts_with(it)))
-        {
+        if is_withheld(replies.first()?) {
             return Ok(BTreeMap::new());
         }
         let read = |library: Frame| {

@@ -1,6 +1,7 @@
 //! Going through all of a tenant's keys, on every server and in every database.
 
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 use cotenant_resp::Commands;
 use cotenant_tenancy::DATABASES;
@@ -72,6 +73,19 @@ impl Keyspace {
         cursor.visited += count as u64;
         cursor.is_sparse = keys.len() < count / 4;
         Ok(Some((database, keys)))
+    }
+
+    /// After `limit`, it is taken to hold none.
+    pub(crate) async fn holds_any_key(&mut self, limit: Option<Duration>) -> Result<bool> {
+        let (mut cursor, started) = (Cursor::default(), Instant::now());
+        while limit.is_none_or(|limit| started.elapsed() < limit)
+            && let Some((_, keys)) = self.scan_stored(&mut cursor).await?
+        {
+            if !keys.is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     async fn database_after(&mut self, at: &Endpoint, last: u8) -> Result<Option<u8>> {

@@ -2,12 +2,12 @@
 //!
 //! This is a stored format: JSON, with the version in `format`, which is 1.
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use super::Place;
-use crate::{Cursor, Pace};
+use crate::{Cursor, Pace, now_ms};
 
 pub(super) const FORMAT: u32 = 1;
 
@@ -39,6 +39,9 @@ impl Record {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OldCopy {
     pub place: Place,
+    /// The pool's servers at the time, in case its name is later given to others.
+    pub address: String,
+    pub left_at_ms: i64,
     pub purge_at_ms: i64,
     /// Why the last attempt to purge it failed.
     pub obstacle: Option<String>,
@@ -58,8 +61,8 @@ pub struct Move {
     pub to: Place,
     pub options: Options,
     pub phase: Phase,
-    /// The operator's word, until the job has acted on it.
-    pub order: Option<Order>,
+    /// The operator has asked for that.
+    pub is_aborting: bool,
     /// Why it is not getting on, or has failed.
     pub obstacle: Option<String>,
     pub progress: Progress,
@@ -68,8 +71,16 @@ pub struct Move {
     pub ended_at_ms: Option<i64>,
 }
 
+impl Move {
+    /// Whether nothing more will happen without the operator.
+    pub fn is_at_rest(&self) -> bool {
+        let waits = self.phase == Phase::Waiting && self.options.stop_before_cutover;
+        self.phase.is_final() || waits && !self.is_aborting
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default)]
 pub struct Options {
     pub pace: Pace,
     /// The longest that requests may wait at the cutover.
@@ -78,7 +89,8 @@ pub struct Options {
     pub grace_ms: u64,
     /// How long reads are mirrored before the cutover.
     pub mirror_ms: u64,
-    /// Keep the target up to date, but cut over only on the operator's word.
+    /// Keep the target up to date, but cut over only on the operator's word, which clears this.
+    /// The job sets it when it finds a reason not to cut over.
     pub stop_before_cutover: bool,
     /// Erase what the target already holds in the tenant's place.
     pub replace: bool,
@@ -140,13 +152,6 @@ impl Phase {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Order {
-    CutOver,
-    Abort,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Progress {
@@ -162,6 +167,7 @@ pub struct Progress {
     pub caught_up_keys: u64,
     /// Changed keys that are waiting for that.
     pub backlog_keys: u64,
+    pub has_mirrored: bool,
     pub mirrored_reads: u64,
     /// Keys for which the target's answer differed although they had not just changed.
     pub mirror_differences: u64,
@@ -170,8 +176,4 @@ pub struct Progress {
     pub cutover_attempts: u32,
     /// The longest that requests have waited.
     pub pause_ms: f64,
-}
-
-pub(crate) fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }

@@ -1,0 +1,199 @@
+//! Which tenants have outgrown their shared pool, and where tenants should go.
+
+use serde::{Deserialize, Serialize};
+
+/// The part of a pool above which a tenant is better off elsewhere.
+const LARGE_SHARE: f64 = 0.1;
+/// Below these, a share of a pool that is nearly idle or empty means nothing.
+const LEAST_BYTES: u64 = 1 << 20;
+const LEAST_LOAD: f64 = 0.001;
+/// What a tenant takes of a pool, for each byte of its keys.
+const OVERHEAD: f64 = 1.25;
+
+#[derive(Clone, Debug)]
+pub struct PoolUse {
+    pub name: String,
+    pub is_exclusive: bool,
+    pub is_up: bool,
+    /// Its servers' `maxmemory`, if they have one.
+    pub capacity_bytes: Option<u64>,
+    pub used_bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct TenantUse {
+    pub id: String,
+    pub pool: String,
+    pub bytes: u64,
+    /// Seconds of server time a second.
+    pub load: f64,
+    /// Those of its tier. Empty for a tenant without one, which may go on any.
+    pub allowed_pools: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Advice {
+    pub tenant: String,
+    pub pool: String,
+    pub bytes: u64,
+    /// Of the pool's `maxmemory`, or without one of what all its tenants have.
+    pub memory_share: f64,
+    /// Of the server time that all its tenants take.
+    pub load_share: f64,
+    /// `None` if no pool is fit.
+    pub to: Option<String>,
+}
+
+/// The tenants with more than a tenth of a shared pool's memory or load, the largest first.
+pub fn outgrown(pools: &[PoolUse], tenants: &[TenantUse]) -> Vec<Advice> {
+    let mut plan = Plan::new(pools, tenants);
+    let is_large = |advice: &Advice, tenant: &TenantUse| {
+        advice.memory_share > LARGE_SHARE && tenant.bytes >= LEAST_BYTES
+            || advice.load_share > LARGE_SHARE && tenant.load >= LEAST_LOAD
+    };
+    let mut all = Vec::new();
+    for tenant in largest_first(tenants) {
+        let advice = plan.shares_of(tenant);
+        if plan.rows.iter().any(|it| it.pool.name == tenant.pool && it.is_crowded)
+            && is_large(&advice, tenant)
+        {
+            let is_better = |row: &Row| {
+                let capacity = row.pool.capacity_bytes.unwrap_or(row.bytes + tenant.bytes) as f64;
+                let stays_small = tenant.bytes as f64 <= LARGE_SHARE * capacity
+                    && tenant.load <= LARGE_SHARE * (row.load + tenant.load);
+                row.tenants == 0 || stays_small && !row.pool.is_exclusive
+            };
+            all.push(Advice { to: plan.place(tenant, is_better), ..advice });
+        }
+    }
+    all
+}
+
+/// Where each of a pool's tenants would go, the largest first, to leave it empty.
+pub fn drain(pool: &str, pools: &[PoolUse], tenants: &[TenantUse]) -> Vec<Advice> {
+    let (mut plan, mut all) = (Plan::new(pools, tenants), Vec::new());
+    for tenant in largest_first(tenants).into_iter().filter(|tenant| tenant.pool == pool) {
+        let advice = plan.shares_of(tenant);
+        all.push(Advice { to: plan.place(tenant, |row| !row.pool.is_exclusive), ..advice });
+    }
+    all
+}
+
+fn largest_first(tenants: &[TenantUse]) -> Vec<&TenantUse> {
+    let mut sorted: Vec<_> = tenants.iter().collect();
+    sorted.sort_by_key(|tenant| (std::cmp::Reverse(tenant.bytes), &tenant.id));
+    sorted
+}
+
+/// The pools as they are, and as they would be after the moves advised so far.
+struct Plan<'a> {
+    rows: Vec<Row<'a>>,
+}
+
+struct Row<'a> {
+    pool: &'a PoolUse,
+    /// Of the tenants that are there now.
+    bytes: u64,
+    load: f64,
+    is_crowded: bool,
+    /// With those that would come.
+    tenants: usize,
+    used_bytes: u64,
+}
+
+impl<'a> Plan<'a> {
+    fn new(pools: &'a [PoolUse], tenants: &[TenantUse]) -> Self {
+        let row = |pool: &'a PoolUse| {
+            let own = || tenants.iter().filter(|tenant| tenant.pool == pool.name);
+            let (bytes, load) = (own().map(|it| it.bytes).sum(), own().map(|it| it.load).sum());
+            let (tenants, used_bytes) = (own().count(), pool.used_bytes);
+            Row { pool, bytes, load, is_crowded: tenants > 1, tenants, used_bytes }
+        };
+        Self { rows: pools.iter().map(row).collect() }
+    }
+
+    fn shares_of(&self, tenant: &TenantUse) -> Advice {
+        let row = self.rows.iter().find(|row| row.pool.name == tenant.pool);
+        let share = |part: f64, whole: Option<f64>| {
+            whole.filter(|it| *it > 0.0).map_or(0.0, |it| part / it)
+        };
+        let capacity = row.map(|row| row.pool.capacity_bytes.unwrap_or(row.bytes) as f64);
+        Advice {
+            tenant: tenant.id.clone(),
+            pool: tenant.pool.clone(),
+            bytes: tenant.bytes,
+            memory_share: share(tenant.bytes as f64, capacity),
+            load_share: share(tenant.load, row.map(|row| row.load)),
+            to: None,
+        }
+    }
+
+    /// Among the fit pools with room: a free exclusive one, or else the emptiest.
+    fn place(&mut self, tenant: &TenantUse, is_fit: impl Fn(&Row) -> bool) -> Option<String> {
+        let needed = (tenant.bytes as f64 * OVERHEAD) as u64;
+        let is_open = |row: &&mut Row| {
+            let PoolUse { name, is_exclusive, is_up, capacity_bytes, .. } = row.pool;
+            let is_allowed = tenant.allowed_pools.is_empty() || tenant.allowed_pools.contains(name);
+            let has_room = capacity_bytes.is_none_or(|it| row.used_bytes + needed <= it);
+            *name != tenant.pool
+                && *is_up
+                && (is_allowed || *is_exclusive)
+                && has_room
+                && is_fit(row)
+        };
+        let open = self.rows.iter_mut().filter(is_open);
+        let row = open.min_by_key(|row| (!row.pool.is_exclusive, row.used_bytes, row.tenants))?;
+        (row.tenants, row.used_bytes) = (row.tenants + 1, row.used_bytes + needed);
+        Some(row.pool.name.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pool(name: &str, capacity: u64, used: u64) -> PoolUse {
+        let (capacity_bytes, used_bytes) = (Some(capacity << 20), used << 20);
+        PoolUse {
+            name: name.into(),
+            is_exclusive: name == "own",
+            is_up: true,
+            capacity_bytes,
+            used_bytes,
+        }
+    }
+
+    fn tenant(id: &str, megabytes: u64, load: f64) -> TenantUse {
+        TenantUse {
+            id: id.into(),
+            pool: "a".into(),
+            bytes: megabytes << 20,
+            load,
+            allowed_pools: vec![],
+        }
+    }
+
+    fn moves(advice: &[Advice]) -> Vec<(&str, Option<&str>)> {
+        advice.iter().map(|it| (it.tenant.as_str(), it.to.as_deref())).collect()
+    }
+
+    #[test]
+    fn large_and_busy_tenants_get_a_free_pool_each() {
+        let tenants = [tenant("big", 200, 0.0), tenant("busy", 2, 0.5), tenant("small", 99, 0.05)];
+        let advice = outgrown(&[pool("a", 1000, 400), pool("own", 500, 1)], &tenants);
+        assert_eq!(moves(&advice), [("big", Some("own")), ("busy", None)]);
+        assert_eq!(advice[0].memory_share, 0.2);
+        assert_eq!(outgrown(&[pool("a", 1000, 400)], &tenants[..1]), []);
+    }
+
+    #[test]
+    fn a_drain_spreads_tenants_over_the_shared_pools_that_have_room() {
+        let pools =
+            [pool("a", 1000, 0), pool("b", 300, 10), pool("c", 300, 20), pool("own", 999, 0)];
+        let mut tenants =
+            [("w", 400), ("x", 200), ("y", 100), ("z", 1)].map(|(id, size)| tenant(id, size, 0.0));
+        tenants[3].allowed_pools = vec!["a".into(), "b".into()];
+        let expected = [("w", None), ("x", Some("b")), ("y", Some("c")), ("z", Some("b"))];
+        assert_eq!(moves(&drain("a", &pools, &tenants)), expected);
+    }
+}

@@ -1,0 +1,75 @@
+//! What an operator can ask for, of any gateway. The job finds it in the record.
+
+use super::record::FORMAT;
+use super::{Move, Options, Phase, Place, Progress, Record, Registry};
+use crate::{Cursor, Error, Result, now_ms};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Lets a move that stops before its cutover go on, perhaps with another longest pause.
+    CutOver {
+        max_pause_ms: Option<u64>,
+    },
+    Abort,
+    /// Ends the grace period of every old copy.
+    Purge,
+}
+
+/// The job's first step is the preflight, so a move that cannot work fails there.
+pub async fn start(host: &impl Registry, to: &Place, options: &Options) -> Result<Record> {
+    let from = host.place().await?;
+    if from == *to {
+        return Err(Error::Failed(format!("the tenant is on pool {} already", to.pool)));
+    }
+    let change = |record: &mut Record| {
+        require_known_format(record)?;
+        if let Some(other) = record.under_way() {
+            return Err(Error::Failed(format!("a move to pool {} is under way", other.to.pool)));
+        }
+        record.latest = Some(Move {
+            number: record.latest.as_ref().map_or(1, |latest| latest.number + 1),
+            from: from.clone(),
+            to: to.clone(),
+            options: options.clone(),
+            phase: Phase::Checking,
+            is_aborting: false,
+            obstacle: None,
+            progress: Progress::default(),
+            cursor: Cursor::default(),
+            started_at_ms: now_ms(),
+            ended_at_ms: None,
+        });
+        Ok(())
+    };
+    host.update(change).await
+}
+
+pub async fn order(host: &impl Registry, order: Order) -> Result<Record> {
+    let change = |record: &mut Record| {
+        require_known_format(record)?;
+        let refuse = |why: &str| Err(Error::Failed(why.into()));
+        match (order, record.latest.as_mut().filter(|latest| !latest.phase.is_final())) {
+            (Order::Purge, Some(_)) => {
+                return refuse("a move is under way: finish or abort it first");
+            }
+            (Order::Purge, None) => {
+                for copy in &mut record.old_copies {
+                    (copy.purge_at_ms, copy.obstacle) = (copy.left_at_ms, None);
+                }
+            }
+            (_, None) => return refuse("no move is under way"),
+            (Order::Abort, Some(job)) => job.is_aborting = true,
+            (Order::CutOver { max_pause_ms }, Some(Move { options, .. })) => {
+                options.stop_before_cutover = false;
+                options.max_pause_ms = max_pause_ms.unwrap_or(options.max_pause_ms);
+            }
+        }
+        Ok(())
+    };
+    host.update(change).await
+}
+
+fn require_known_format(record: &Record) -> Result<()> {
+    let later = || Error::Failed("a later version of cotenant has moved this tenant".into());
+    (record.format == FORMAT).then_some(()).ok_or_else(later)
+}

@@ -1,0 +1,218 @@
+//! Whatever goes wrong, a move ends with the same data or does not switch.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
+use std::time::Duration;
+
+use cotenant_jobs::Pace;
+use cotenant_jobs::migration::{Options, Order, Phase, Place, Registry};
+use cotenant_testkit::sample_data::{repeat, words};
+use cotenant_testkit::{Cluster, Flavor, Server, Value, eventually};
+
+use crate::churn::Churn;
+use crate::host::{Host, options};
+
+const GO: Order = Order::CutOver { max_pause_ms: None };
+
+fn pair(how: &str) -> ([Server; 2], Host, Place, Place) {
+    let (servers, host) = ([Flavor::Redis8; 2].map(Server::start), Host::new());
+    let (source, target) = (host.add("a", &servers[0], how), host.add("b", &servers[1], "shared"));
+    (servers, host, source, target)
+}
+
+fn stopping() -> Options {
+    Options { stop_before_cutover: true, ..options() }
+}
+
+#[test]
+fn a_move_is_taken_over_in_each_phase_and_outlives_restarts_of_its_target() {
+    let (mut servers, host, _, target) = pair("shared");
+    let churn = Churn::start(&host, Flavor::Redis8, 2, true);
+    host.start(&target, &Options { pace: Pace::try_from(5).unwrap(), ..stopping() });
+    for phase in [Phase::Copying, Phase::Verifying, Phase::Waiting] {
+        eventually("it has got so far", || host.latest().phase >= phase);
+        host.resume();
+        if phase == Phase::Copying {
+            eventually("keys have arrived", || servers[1].client().run("DBSIZE").int() > 0);
+            servers[1].restart();
+        }
+    }
+    host.comes_to(Phase::Waiting);
+    servers[1].restart();
+    host.order(GO);
+    host.comes_to(Phase::Done);
+    churn.finish(&target);
+}
+
+#[test]
+fn verification_finds_and_repairs_any_damage_to_the_copy() {
+    let (_servers, host, _, target) = pair("shared");
+    let churn = Churn::start(&host, Flavor::Redis8, 1, false);
+    let quiet = ["SET same-length abc", "HSET quiet a 1", "SET lasting 1"];
+    quiet.iter().for_each(|line| churn.write(line));
+    host.start(&target, &stopping());
+    host.comes_to(Phase::Waiting);
+    let mut copy = host.direct(&target);
+    for line in [
+        "SET same-length abd",
+        "HSET quiet a 2",
+        "EXPIRE lasting 9999",
+        "SET extra 1",
+        "HSET hash extra 1",
+        "SADD set extra",
+        "LSET alike 3000 x",
+        "LSET capped 3000 x",
+        "SETRANGE bits 9 x",
+        "XACK stream g 800-0 801-0 802-0",
+        "XGROUP CREATE stream extra 0",
+    ] {
+        assert!(!matches!(copy.run(line), Value::Error(_)));
+    }
+    host.lose_journal();
+    host.order(GO);
+    assert!(host.comes_to(Phase::Done).progress.repaired_keys >= 5);
+    churn.finish(&target);
+}
+
+#[test]
+fn a_flush_and_the_writes_of_scripts_are_followed() {
+    let (servers, host, source, target) = pair("exclusive");
+    host.direct(&source)
+        .load(["SET flushed 1", "SELECT 2", "XADD s 1-1 f v", "XGROUP CREATE s g 0"].map(words));
+    host.start(&target, &stopping());
+    host.comes_to(Phase::Waiting);
+    host.request(0, &words("FLUSHDB"));
+    eventually("the flush has been followed", || servers[1].client().run("DBSIZE").int() == 1);
+    host.comes_to(Phase::Waiting);
+    for call in ["'SET','k',1", "'XREADGROUP','GROUP','g','c','STREAMS','s','>'"] {
+        host.request(2, &["EVAL".into(), format!("redis.call({call})"), "0".into()]);
+    }
+    host.order(GO);
+    host.comes_to(Phase::Done);
+    host.direct(&target).data().assert_same(&host.direct(&source).data(), 0);
+}
+
+#[test]
+fn a_writer_that_bypasses_the_gateways_stops_the_cutover() {
+    for (how, key) in [("exclusive", "k"), ("shared", "tenant:acme:k")] {
+        let ((servers, host, _, target), stop) = (pair(how), AtomicBool::new(false));
+        let (obstacle, count) = thread::scope(|scope| {
+            let writer = scope.spawn(|| {
+                let (mut client, mut count) = (servers[0].client(), 0);
+                while !stop.load(SeqCst) {
+                    count = client.call(&["INCR", key]).int();
+                    thread::sleep(Duration::from_millis(1));
+                }
+                count
+            });
+            host.start(&target, &options());
+            eventually("the move is at rest", || host.latest().is_at_rest());
+            stop.store(true, SeqCst);
+            (host.comes_to(Phase::Waiting).obstacle.unwrap(), writer.join().unwrap())
+        });
+        assert!(obstacle.contains("bypass") && obstacle.contains("\"k\""), "{obstacle}");
+        let expected = Value::bulk(count.to_string());
+        eventually("its writes are copied", || host.direct(&target).run("GET k") == expected);
+        host.order(GO);
+        host.comes_to(Phase::Done);
+    }
+}
+
+#[test]
+fn a_consumer_left_on_the_old_server_stops_the_cutover_and_expiry_does_not() {
+    let (servers, host, _, target) = pair("exclusive");
+    let mut consumer = servers[0].client();
+    consumer.send("BLPOP jobs 0");
+    host.start(&target, &options());
+    let obstacle = host.comes_to(Phase::Waiting).obstacle.unwrap();
+    assert!(obstacle.contains(&format!("{} (BLPOP)", consumer.stream().local_addr().unwrap())));
+    drop(consumer);
+    eventually("it has gone", || servers[0].client().info("blocked_clients").unwrap() == "0");
+    for i in 0..200 {
+        host.request(0, &words(&format!("SET k{i} v PX {}", 10 * i + 1)));
+        host.request(0, &words(&format!("HSETEX h PX {} FIELDS 1 f{i} v", 20 * i + 1)));
+    }
+    host.order(GO);
+    host.comes_to(Phase::Done);
+}
+
+#[test]
+fn a_pause_that_would_be_too_long_is_ended_and_tried_again() {
+    let (_servers, host, _, target) = pair("shared");
+    *host.0.hold_takes.lock().unwrap() = Duration::from_millis(600);
+    host.start(&target, &Options { max_pause_ms: 500, ..options() });
+    eventually("it has backed off", || host.latest().progress.cutover_attempts >= 2);
+    assert!(host.latest().obstacle.unwrap().contains("pause"));
+    assert_eq!(host.request(0, &words("SET k v")), Value::ok());
+    host.order(Order::CutOver { max_pause_ms: Some(20_000) });
+    host.comes_to(Phase::Done);
+    assert_eq!(host.direct(&target).run("GET k"), Value::bulk("v"));
+}
+
+#[test]
+fn mirrored_reads_that_differ_for_no_reason_stop_the_cutover() {
+    let (_servers, host, source, target) = pair("shared");
+    let options = Options { mirror_ms: 300, ..options() };
+    host.start(&target, &options);
+    assert!(host.comes_to(Phase::Done).progress.mirrored_reads > 0);
+    *host.0.differing.lock().unwrap() = Some("odd");
+    host.start(&source, &options);
+    assert_eq!(host.comes_to(Phase::Waiting).progress.differing_keys, ["\"odd\""]);
+    host.order(GO);
+    host.comes_to(Phase::Done);
+}
+
+#[test]
+fn a_move_that_is_aborted_or_fails_leaves_nothing_on_the_target() {
+    let (servers, host, source, target) = pair("shared");
+    repeat(&servers[0], 2000, |i| format!("SET tenant:acme:{i} {i}"));
+    for phase in [Phase::Aborted, Phase::Failed] {
+        host.start(&target, &stopping());
+        host.comes_to(Phase::Waiting);
+        if phase == Phase::Aborted {
+            host.order(Order::Abort);
+        } else {
+            servers[1].client().ok("CONFIG SET maxmemory 1");
+            host.request(0, &words("SET 1 changed"));
+            eventually("it has failed", || {
+                host.latest().obstacle.is_some_and(|it| it.contains("OOM"))
+            });
+        }
+        host.comes_to(phase);
+        host.wait_for_purge();
+        assert_eq!(servers[1].client().run("DBSIZE"), Value::Int(0));
+    }
+    assert_eq!(host.direct(&source).data().len(), 2000);
+}
+
+#[test]
+fn a_move_waits_while_its_source_is_resharded() {
+    let (cluster, server) =
+        (Cluster::start(Flavor::Redis70, 2, &[]), Server::start(Flavor::Redis70));
+    let host = Host::new();
+    let (source, target) = (host.add("a", &cluster, "shared"), host.add("b", &server, "shared"));
+    host.direct(&source).load((0..100).map(|i| words(&format!("SET k{i} {i}"))));
+    let (expected, slot) = (host.direct(&source).data(), cluster.slot_of("acme"));
+    let moving = cluster.begin_move(slot, 1 - cluster.owner(slot));
+    moving.step(50);
+    host.start(&target, &options());
+    eventually("it says why", || host.latest().obstacle.is_some_and(|it| it.contains("resharded")));
+    moving.finish();
+    host.comes_to(Phase::Done);
+    host.direct(&target).data().assert_same(&expected, 0);
+}
+
+#[test]
+fn an_old_server_that_has_been_written_to_since_is_not_purged() {
+    let (servers, host, _, target) = pair("exclusive");
+    host.start(&target, &options());
+    let ended_at_ms = host.comes_to(Phase::Done).ended_at_ms.unwrap();
+    eventually("idle times can tell", || cotenant_jobs::now_ms() > ended_at_ms + 2100);
+    let mut stranger = servers[0].client();
+    stranger.ok("SET theirs 1");
+    host.order(Order::Purge);
+    host.resume();
+    eventually("it says why", || host.record().old_copies[0].obstacle.is_some());
+    assert_eq!(stranger.run("DBSIZE"), Value::Int(1));
+}
