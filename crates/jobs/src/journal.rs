@@ -93,10 +93,7 @@ impl Journal {
     /// Notes any of the tenant's requests, with its own names and its database. One that a script
     /// has made is noted like any other; the script's own call is not a write.
     pub fn note_request(&mut self, database: u8, command: &Command, request: Request) {
-        let other_database = |at| {
-            let number = request.get(at).and_then(parse_int).and_then(|it| u8::try_from(it).ok());
-            number.filter(|number| *number < DATABASES)
-        };
+        let other_database = |at| u8::try_from(parse_int(request.get(at)?)?).ok();
         match command.name {
             "flushdb" | "flushall" | "swapdb" => self.is_incomplete = true,
             "function|load" | "function|delete" | "function|flush" | "function|restore" => {
@@ -124,13 +121,16 @@ impl Journal {
         }
     }
 
+    /// An exclusive pool can have more databases than can be moved. The job looks for keys there.
     pub fn note(&mut self, database: u8, name: &[u8], change: Change) {
-        self.add((database, name.to_vec()), change);
+        if database < DATABASES {
+            self.add((database, name.to_vec()), change);
+        }
     }
 
     /// Notes a mirrored read of this key that the target answered differently.
     pub fn note_difference(&mut self, database: u8, name: &[u8]) {
-        if self.differing.len() < 10_000 {
+        if database < DATABASES && self.differing.len() < 10_000 {
             self.differing.insert((database, name.to_vec()));
         }
     }

@@ -121,8 +121,11 @@ impl<'a, H: Gateways> Mover<'a, H> {
     async fn note_databases_in_use(&mut self) -> Result<(), Error> {
         if self.source.is_exclusive() {
             for info in Info::read_all(&mut self.source, &["keyspace"]).await? {
-                let in_use = (0..DATABASES).filter(|it| info.keys_in((*it).into()) > 0);
-                self.databases_in_use.extend(in_use);
+                for database in info.databases() {
+                    let beyond = || Error::Failed(format!("database {database} cannot be moved"));
+                    let movable = u8::try_from(database).ok().filter(|it| *it < DATABASES);
+                    self.databases_in_use.insert(movable.ok_or_else(beyond)?);
+                }
             }
         }
         Ok(())
