@@ -1,6 +1,6 @@
 //! One entry of the table.
 
-use crate::{Cost, Keys};
+use crate::{Cost, Growth, Keys};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Command {
@@ -14,6 +14,7 @@ pub struct Command {
     pub keys: Keys,
     pub action: Action,
     pub cost: Cost,
+    pub growth: Growth,
 }
 
 impl Command {

@@ -11,6 +11,7 @@
 mod command;
 mod cost;
 pub mod glob;
+mod growth;
 mod keys;
 mod overlay;
 pub mod policy;
@@ -21,6 +22,7 @@ mod table;
 
 pub use command::{Action, Command, Flags, Local, Names, Refusal, Script, Subscription};
 pub use cost::{Cost, CostClass};
+pub use growth::Growth;
 pub use keys::Keys;
 pub use reported::{Reported, known_commands};
 pub use rewrite::{ForeignName, rewrite, rewrite_command};

@@ -5,7 +5,9 @@ use std::sync::{LazyLock, Mutex};
 
 use cotenant_resp::Request;
 
-use crate::{Action, Command, Cost, Keys, Refusal, Reported, cost, known_commands, overlay};
+use crate::{
+    Action, Command, Cost, Growth, Keys, Refusal, Reported, cost, known_commands, overlay,
+};
 
 /// Why a request names no command that can run.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -162,13 +164,15 @@ fn review(reported: &Reported) -> Command {
         Some(known) => overlay::keys(known) == overlay::keys(reported),
         None => overlay::is_reviewed_module(reported),
     };
+    let keys = overlay::keys(reported).unwrap_or(Keys::None);
     Command {
         name: reviewed.map_or_else(|| intern(&reported.name), |known| known.name.as_str()),
         number: number(&reported.name),
         arity: reported.arity,
         flags: reported.flags | overlay::lookup(&reported.name),
         cost: Cost::of(&reported.name, reported.flags),
-        keys: overlay::keys(reported).unwrap_or(Keys::None),
+        growth: Growth::of(&reported.name, reported.flags, keys),
+        keys,
         action: match is_reviewed {
             true => overlay::action(reported),
             false => Action::Refuse(Refusal::Unreviewed),

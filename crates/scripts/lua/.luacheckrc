@@ -10,5 +10,5 @@ read_globals = {
   -- Filled in by src/runtime.rs.
   "COMMANDS", "CONTAINERS", "CORE", "GLOB", "IS_ANY_KEYS", "IS_FREE_GLOBAL", "IS_TRIAL", "IS_ONE_KEY",
   "IS_TWO_KEYS", "NAME_PREFIX", "SANDBOX", "SCOPED", "SORT", "SPECS", "USES_GUARD", "USES_METATABLES",
-  "USES_PCALL", "POLICY", "TTL",
+  "USES_PCALL", "POLICY", "TTL", "GROWING", "WRITING",
 }

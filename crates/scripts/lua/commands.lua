@@ -2,8 +2,8 @@
 -- A request is a list with its length in `n`. Errors are raised as the server's own are.
 local context, on_select = ...
 
-local visible, stored, channels, restores, rules, databases =
-  string.match(context, '^1 %d+ %d+ %S* (%S*) (%S*) (%S*) (%S*) (%S*) (.*)')
+local room, visible, stored, channels, restores, rules, databases =
+  string.match(context, '^1 (%S*) %d+ %d+ %S* (%S*) (%S*) (%S*) (%S*) (%S*) (.*)')
 local scope = { visible = visible, stored = stored, channels = channels, databases = databases }
 
 local function fail(text) error({ err = text }) end
@@ -146,6 +146,16 @@ end
 
 local policy = rules ~= '' and POLICY(rules, { fail = fail, keyword = keyword, integer = integer })
 
+-- As on a full server, a script that has begun to write is not stopped. See `Room`.
+local function check_room(name)
+  local growing, listed = GROWING, ',' .. name .. ','
+  if not string.find(WRITING, listed, 1, true) then return end
+  if string.find(growing, listed, 1, true) or room == 'overdrawn' and growing ~= ',' then
+    fail('OOM tenant quota exceeded: command not allowed when the tenant is full.')
+  end
+  room = ''
+end
+
 local function dispatch(request)
   local name, action, arity, form, a, b, c, traits = resolve(request)
   -- Stand-ins that draw the server's own words: unknown, not for scripts, wrong arity.
@@ -155,6 +165,7 @@ local function dispatch(request)
   if action == 'refused' or action == 'restore' and restores ~= 'restores' then
     return redis.call('multi')
   end
+  if room ~= '' then check_room(name) end
   ttls = policy and policy.admit(name, request, arity, traits)
   local reply = perform(request, name, action, form, a, b, c)
   if ttls then ttls.settle() end

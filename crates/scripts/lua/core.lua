@@ -103,9 +103,9 @@ end
 local function run(body, keys, args)
   local count = #args
   context, args[count] = args[count], nil
-  local latest, outside, visible, stored, policy
-  budget, latest, outside, visible, stored, policy =
-    string.match(context, '^1 (%d+) (%d+) (%S*) (%S*) (%S*) %S* %S* (%S?)')
+  local room, latest, outside, visible, stored, policy
+  room, budget, latest, outside, visible, stored, policy =
+    string.match(context, '^1 (%S*) (%d+) (%d+) (%S*) (%S*) (%S*) %S* %S* (%S?)')
   if latest ~= '0' then
     local time = redis.call('time')
     if time[1] * 1000 + time[2] / 1000 > latest + 0 then
@@ -119,7 +119,7 @@ local function run(body, keys, args)
   -- On a cluster, the last key is the gateway's own.
   if #keys > 0 and string.sub(keys[#keys], 1, #stored) ~= stored then keys[#keys] = nil end
   for index = 1, #keys do keys[index] = visible .. string.sub(keys[index], #stored + 1) end
-  prefix = visible == '' and policy == '' and stored or nil
+  prefix = visible == '' and policy == '' and room == '' and stored or nil
   budget, cotenant_ticks, started = budget + 0, 400, clock()
   checked, heap, spent, general, sandbox, failed_at = started, nil, nil, nil, nil, nil
   first_time = nil

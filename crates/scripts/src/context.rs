@@ -1,12 +1,22 @@
 //! What a wrapped script is told about its tenant, as its last argument.
 //!
 //! Stored libraries read this, so it is a stored format. Its fields are separated by spaces:
-//! `1 <budget in ms> <latest start> <outside key> <visible> <stored> <channels> <restores>
+//! `1 <room> <budget in ms> <latest start> <outside key> <visible> <stored> <channels> <restores>
 //! <policy>`, then the prefix of each database.
 
 use std::time::Duration;
 
 use cotenant_tenancy::{Namespace, Prefix};
+
+/// Whether a script may add to its tenant's data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Room {
+    Enough,
+    /// Not with its first write, as on a full server.
+    Full,
+    /// Not at all. So that it does not stop halfway, one that could is refused any write.
+    Overdrawn,
+}
 
 pub struct Context<'a> {
     pub namespace: &'a Namespace,
@@ -24,6 +34,7 @@ pub struct Context<'a> {
     pub restores: bool,
     /// From `ScriptPolicy::word`.
     pub policy: &'a str,
+    pub room: Room,
 }
 
 impl Context<'_> {
@@ -34,8 +45,13 @@ impl Context<'_> {
         outside.push(b'?');
         let budget = self.budget.as_millis().to_string();
         let latest_start = self.latest_start.unwrap_or(0).to_string();
-        let fields: [&[u8]; 9] = [
+        let fields: [&[u8]; 10] = [
             b"1",
+            match self.room {
+                Room::Enough => b"",
+                Room::Full => b"full",
+                Room::Overdrawn => b"overdrawn",
+            },
             budget.as_bytes(),
             latest_start.as_bytes(),
             if self.confined { &outside } else { &[] },

@@ -22,7 +22,7 @@ mod script;
 mod specs;
 
 pub use acl::acl_rules;
-pub use context::Context;
+pub use context::{Context, Room};
 pub use library::{FunctionNames, Library, passed_trial, source_of_library};
 pub use policy::ScriptPolicy;
 pub use reply::{Called, SLOW_SCRIPT, restore_reply};

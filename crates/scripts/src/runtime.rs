@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 use cotenant_commands::policy::TtlEffect;
-use cotenant_commands::{Keys, Table};
+use cotenant_commands::{Command, Flags, Keys, Table};
 
 use crate::instrument::{FREE_GLOBALS, Needs};
 use crate::lua::{Kind, Lexer};
@@ -93,6 +93,8 @@ impl<'a> Runtime<'a> {
             "SORT" => self.function(&SORT, self.specs.reach(|c| c.keys == Keys::Sort)),
             "SPECS" => self.push(&format!("'{}'", self.specs.list())),
             "CONTAINERS" => self.push(&format!("'{}'", self.specs.containers())),
+            "GROWING" => self.names(|c| c.growth.is_refused_when_full()),
+            "WRITING" => self.names(|c| c.flags.has(Flags::WRITE)),
             "NAME_PREFIX" => self.push(&format!("'{}'", self.name_prefix)),
             "IS_TRIAL" => self.push(&self.is_trial.to_string()),
             "USES_GUARD" => self.push(&self.needs.guard.to_string()),
@@ -100,6 +102,10 @@ impl<'a> Runtime<'a> {
             "USES_PCALL" => self.push(&self.needs.pcall.to_string()),
             _ => self.push(token),
         }
+    }
+
+    fn names(&mut self, wanted: impl Fn(&Command) -> bool) {
+        self.push(&format!("'{}'", self.specs.names(wanted)));
     }
 
     fn function(&mut self, part: &Part, is_reachable: bool) {

@@ -93,6 +93,12 @@ impl<'a> Specs<'a> {
             .collect()
     }
 
+    /// `,name,` for each command that is wanted.
+    pub fn names(&self, wanted: impl Fn(&Command) -> bool) -> String {
+        let commands = self.reachable.iter().filter(|command| wanted(command));
+        commands.fold(",".into(), |list, command| list + command.name + ",")
+    }
+
     /// `,name,` for each command that has subcommands.
     pub fn containers(&self) -> String {
         let names: BTreeSet<_> = self.reachable.iter().filter_map(|c| container(c.name)).collect();

@@ -113,6 +113,7 @@ impl Fixture {
         request.extend(args.iter().map(|arg| Vec::from(*arg)));
         request.push(
             Context {
+                room: cotenant_scripts::Room::Enough,
                 policy: "",
                 namespace,
                 prefix,

@@ -217,6 +217,15 @@ impl Model {
         }
     }
 
+    /// What a string, or a collection in a packed encoding, takes if MEMORY USAGE reports this.
+    pub fn allocated_in_one_piece(&self, name: u64, expires: bool, reported: u64) -> u64 {
+        let key = self.key(name, expires).reported;
+        match reported.checked_sub(key) {
+            Some(value @ 1..) if !self.reports_rounding => key + size_class(value),
+            _ => reported,
+        }
+    }
+
     /// A string in an allocation of its own.
     #[inline]
     pub(crate) fn text(&self, length: u64) -> Cost {

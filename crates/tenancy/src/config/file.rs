@@ -109,6 +109,7 @@ macro_rules! with_tier_settings {
         pub(super) struct $name {
             $($own)*
             pub max_memory: Setting<ByteSize>,
+            pub max_keys: Setting<NonZeroU64>,
             pub max_ops: Setting<NonZeroU64>,
             pub max_bandwidth: Setting<ByteSize>,
             pub when_over_rate: Setting<super::WhenOverRate>,

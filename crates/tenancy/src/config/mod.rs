@@ -160,6 +160,7 @@ pub struct Tenant {
     pub tier: Option<String>,
     pub listen: Option<SocketAddr>,
     pub max_memory: Option<ByteSize>,
+    pub max_keys: Option<u64>,
     pub rates: Rates,
     pub when_full: WhenFull,
     pub weight: u32,

@@ -277,6 +277,12 @@ fn tenant(
             value(&own.$setting).or_else(|| value(&tier.$setting))
         };
     }
+    let max_memory = own.max_memory.as_ref().or(tier.max_memory.as_ref());
+    // To Redis it means no limit.
+    if let Some(zero) = max_memory.filter(|size| size.get_ref().0 == 0) {
+        return Err((source.at(zero.span(), "`max_memory` cannot be zero"))
+            .help("for no limit, leave it out"));
+    }
     Ok(Tenant {
         password,
         pools: first_placement(source, pools, id.span(), own, tier)?,
@@ -285,7 +291,8 @@ fn tenant(
         tls: value(&own.tls).unwrap_or(file.tls.is_some()),
         tier: value(&own.tier),
         listen,
-        max_memory: inherited!(max_memory),
+        max_memory: max_memory.map(|size| *size.get_ref()),
+        max_keys: inherited!(max_keys).map(u64::from),
         rates: super::rates::resolve(source, own, tier)?,
         when_full: inherited!(when_full).unwrap_or_default(),
         weight: inherited!(weight).map_or(1, u32::from),

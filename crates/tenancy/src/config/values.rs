@@ -37,6 +37,8 @@ pub enum WhenFull {
     #[default]
     Reject,
     Evict,
+    /// Only keys that have a TTL.
+    EvictVolatile,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,7 +56,7 @@ pub enum WhenOverRate {
 }
 
 words!(WhenOverRate { "slow" => Slow, "reject" => Reject });
-words!(WhenFull { "reject" => Reject, "evict" => Evict });
+words!(WhenFull { "reject" => Reject, "evict" => Evict, "evict-volatile" => EvictVolatile });
 words!(Verify { "full" => Full, "ca" => Ca, "none" => None });
 words!(Placement { "pinned" => Pinned, "spread" => Spread });
 words!(Naming { "transparent" => Transparent, "prefixed" => Prefixed });

@@ -1,0 +1,146 @@
+//! The paced walk over a whole pool that counts every tenant, whatever wrote its keys.
+
+use std::time::{Duration, Instant};
+
+use cotenant_pools::Error;
+
+use super::round::Rounds;
+use super::watch::ALL_TENANTS;
+use super::{Accountant, owner};
+use crate::Amount;
+use crate::amount::Count;
+use crate::pace::Pace;
+use crate::servers::{Servers, Walk};
+
+/// Its server time, for all gateways together: a part of what the servers work, and of all time.
+const OF_LOAD: f64 = 0.04;
+const OF_TIME: f64 = 0.0025;
+/// The same while the servers are idle and the counts are known to be wrong.
+const OF_IDLE_TIME: f64 = 0.25;
+const IDLE_COMMANDS_PER_SECOND: f64 = 2000.0;
+const BURST: Duration = Duration::from_millis(50);
+/// From one start to the next, if anything has been seen to change and if not.
+const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
+const QUIET_PERIOD: Duration = Duration::from_secs(30);
+
+pub(super) struct Sweeps {
+    walk: Option<Walk>,
+    pace: Pace,
+    /// Some tenant has no count.
+    pub is_needed: bool,
+    /// When the last one began, what the pool held, and what had been charged.
+    last: Option<(Instant, Amount, Amount)>,
+    is_correcting: bool,
+    /// The servers' CPU time and other clients' commands, when they were last read.
+    load: Option<(Duration, u64)>,
+}
+
+impl Default for Sweeps {
+    fn default() -> Self {
+        let pace = Pace::new(BURST);
+        Self { walk: None, pace, is_needed: true, last: None, is_correcting: false, load: None }
+    }
+}
+
+impl Sweeps {
+    pub fn is_under_way(&self) -> bool {
+        self.walk.is_some()
+    }
+
+    pub fn visited(&self) -> u64 {
+        self.walk.as_ref().map_or(0, |walk| walk.visited)
+    }
+
+    pub fn abandon(&mut self) {
+        (self.walk, self.is_needed, self.load) = (None, true, None);
+    }
+
+    pub fn earn(&mut self, servers: &Servers, rounds: &Rounds, time: Duration) {
+        let cpu: Duration = servers.readings.iter().map(|reading| reading.cpu).sum();
+        let commands: u64 = servers.readings.iter().map(|reading| reading.commands).sum();
+        let commands = commands.wrapping_sub(servers.commands);
+        let Some((cpu_before, commands_before)) = self.load.replace((cpu, commands)) else {
+            return;
+        };
+        let others = commands.wrapping_sub(commands_before) as i64 as f64;
+        let is_idle = others < IDLE_COMMANDS_PER_SECOND * time.as_secs_f64();
+        let is_wrong = self.is_correcting || self.has_drifted(rounds);
+        let of_time = if is_idle && is_wrong { OF_IDLE_TIME } else { OF_TIME };
+        self.pace.earn(time, of_time / rounds.gateways as f64);
+        self.pace.earn(cpu.saturating_sub(cpu_before), OF_LOAD / rounds.gateways as f64);
+    }
+
+    /// Whether the pool holds noticeably more or less than when the last one began.
+    fn has_drifted(&self, rounds: &Rounds) -> bool {
+        self.is_needed
+            || self.last.is_none_or(|(_, level, _)| {
+                !level.zip(rounds.level, u64::abs_diff).fits(level.map(|all| all / 32))
+            })
+    }
+
+    fn is_due(&self, rounds: &Rounds) -> bool {
+        self.last.is_none_or(|(at, level, charged)| {
+            let has_changed = level.keys != rounds.level.keys || charged != rounds.all_charged;
+            let is_wanted = has_changed || self.has_drifted(rounds);
+            at.elapsed() >= if is_wanted { SHORTEST_PERIOD } else { QUIET_PERIOD }
+        })
+    }
+}
+
+impl Accountant {
+    pub(super) fn walk_over_all(&self) -> Walk {
+        Walk::new(&[ALL_TENANTS, b"*"].concat(), (0..self.servers.layout.shards.len()).collect())
+    }
+
+    pub(super) async fn sweep(&mut self) -> Result<bool, Error> {
+        if self.servers.is_exclusive() || !self.sweeps.pace.allows() {
+            return Ok(false);
+        }
+        let mut walk = match self.sweeps.walk.take() {
+            Some(walk) => walk,
+            None if self.sweeps.is_due(&self.rounds) => self.begin_sweep(),
+            None => return Ok(false),
+        };
+        let (cost, place) = (self.servers.cost, walk.clone());
+        let stepped = self.sweep_some(&mut walk).await;
+        self.sweeps.pace.spend(self.servers.cost - cost);
+        if stepped.is_err() || !walk.is_over() {
+            self.sweeps.walk = Some(if stepped.is_ok() { walk } else { place });
+            return stepped.map(|()| true);
+        }
+        for book in self.books.values_mut() {
+            if let Some((count, marks)) = book.sweeping.take() {
+                (book.count, book.since) = (Some(count), marks);
+            }
+        }
+        self.sweeps.is_correcting = false;
+        self.review(Amount::NONE);
+        Ok(true)
+    }
+
+    fn begin_sweep(&mut self) -> Walk {
+        for book in self.books.values_mut() {
+            book.sweeping = Some((Count::default(), book.landed.marks(&self.rounds)));
+        }
+        self.sweeps.is_correcting = self.sweeps.has_drifted(&self.rounds);
+        self.sweeps.is_needed = false;
+        self.sweeps.last = Some((Instant::now(), self.rounds.level, self.rounds.all_charged));
+        self.walk_over_all()
+    }
+
+    async fn sweep_some(&mut self, walk: &mut Walk) -> Result<(), Error> {
+        let mut keys = walk.step(&mut self.servers).await?;
+        keys.retain(|key| owner(&mut self.books, key).is_some());
+        let has_ttls = self.servers.readings.iter().any(|reading| reading.expiring > 0);
+        let sizes = self.servers.measure(&keys, has_ttls || self.watches.is_any()).await?;
+        for (key, size) in keys.iter().zip(sizes) {
+            let book = owner(&mut self.books, key).expect("the others were left out");
+            // The feed does not tell of consumer groups.
+            book.note_measured(key, size.as_ref());
+            if let (Some(size), Some((count, _))) = (size, &mut book.sweeping) {
+                count.add(self.servers.shard_of(key), size.bytes, size.ttl.is_some());
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,258 @@
+//! Whether a write may go now, must wait for a measurement, or is refused.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::{Duration, Instant};
+
+use cotenant_commands::{Command, Growth};
+use cotenant_resp::Request;
+
+use crate::charge::{FREEING, sized};
+use crate::{Account, Amount, Cause, Charge, Fullness};
+
+/// The least that a script is taken to add, and what it is until a call has been measured.
+const LEAST_GUESS: Amount = Amount { bytes: 16 << 10, keys: 1 };
+const FIRST_GUESS: Amount = Amount { bytes: 2 << 20, keys: 1024 };
+/// How many scripts and strings a worker remembers for a tenant, and for how long.
+const REMEMBERED: usize = 256;
+const MEMORY_SPAN: Duration = Duration::from_secs(2);
+
+pub enum Denial {
+    /// The workers are woken when there is news.
+    Wait,
+    Full(Cause),
+}
+
+/// What one run of plain commands may add.
+pub struct Credit {
+    room: Amount,
+    taken: Amount,
+    is_limited: bool,
+}
+
+impl Credit {
+    /// Whether the request can be part of the run. If not, `Teller::admit` decides.
+    #[inline(always)]
+    pub fn take(&mut self, command: &Command, request: Request) -> bool {
+        let taken = match command.growth {
+            Growth::None => return true,
+            Growth::Sized { extra, quarters } => self.taken + sized(request, extra, quarters),
+            Growth::Frees => {
+                self.taken += FREEING;
+                return true;
+            }
+            _ if self.is_limited => return false,
+            _ => self.taken + LEAST_GUESS,
+        };
+        let fits = taken.fits(self.room);
+        if fits {
+            self.taken = taken;
+        }
+        fits
+    }
+}
+
+/// One worker's dealings with an account.
+#[derive(Default)]
+pub struct Teller {
+    /// For a script, the charges that must be settled for a call to have been measured. For a
+    /// string, the length that has been paid for.
+    remembered: RefCell<HashMap<u64, u64>>,
+    forgets_at: Cell<Option<Instant>>,
+    /// The charges that must be settled before a refusal: they may be deletes that made room.
+    refuses_after: Cell<Option<u64>>,
+    /// What the last admitted request was charged.
+    last: Cell<Amount>,
+    fullness: Cell<Option<Fullness>>,
+}
+
+impl Account {
+    /// For one of so many workers, which may all be taking theirs at this moment.
+    #[inline]
+    pub fn credit_for_run(&self, workers: usize) -> Credit {
+        let is_limited = self.is_limited();
+        let room = match is_limited {
+            true => {
+                let room = self.credit() - (self.spent.get() - self.settled.get());
+                room.map(|all| all >> workers.next_power_of_two().trailing_zeros())
+            }
+            false => Amount::UNLIMITED,
+        };
+        Credit { room, taken: Amount::NONE, is_limited }
+    }
+
+    /// To be called in the turn in which the run was put on its link.
+    #[inline]
+    pub fn charge_run(self: &Arc<Self>, credit: &Credit) {
+        if credit.taken.bytes > 0 {
+            let spent = self.spent.add(credit.taken) + credit.taken;
+            self.note_spent(spent, credit.is_limited);
+        }
+    }
+
+    /// More credit is asked for when half is gone, so that it comes before anyone has to wait.
+    #[inline]
+    fn note_spent(self: &Arc<Self>, spent: Amount, is_limited: bool) {
+        if is_limited && !self.is_urgent.load(SeqCst) {
+            let half = self.credit().map(|all| if all == 0 { u64::MAX } else { all / 2 });
+            if !(spent - self.settled.get()).fits(half) {
+                return self.urge();
+            }
+        }
+        self.activate();
+    }
+
+    fn is_blind(&self) -> bool {
+        self.desk.get().is_some_and(|desk| desk.is_blind.load(SeqCst))
+    }
+
+    fn wait(self: &Arc<Self>) -> Denial {
+        if !self.is_awaited.swap(true, SeqCst) {
+            self.is_urgent.store(false, SeqCst);
+            self.urge();
+        }
+        Denial::Wait
+    }
+
+    /// The sizes of these keys, of those that are known to exist.
+    fn sizes(&self, keys: &[Vec<u8>]) -> Vec<u64> {
+        let ledger = self.ledger.lock();
+        keys.iter().filter_map(|key| ledger.as_ref()?.size_of(key)).collect()
+    }
+}
+
+impl Teller {
+    /// The limit that the scripts in the last admitted request must respect.
+    pub fn fullness(&self) -> Option<Fullness> {
+        self.fullness.get()
+    }
+
+    /// Refuses what `admit` would, and charges nothing. `keys` gives the request's stored keys.
+    pub fn check(
+        &self,
+        account: &Arc<Account>,
+        charge: &Charge,
+        keys: impl Fn() -> Vec<Vec<u8>>,
+    ) -> Result<Option<Fullness>, Denial> {
+        if charge.only_frees() {
+            return Ok(None);
+        }
+        // One command may pass the tenant's own limit, but not a shared server's.
+        let (spare, largest) = (account.spare.load(Relaxed), account.largest_key.load(Relaxed));
+        if charge.least_bytes.saturating_sub(largest) > spare
+            || (charge.copies > 0 && largest > spare)
+                && account.sizes(&keys()).iter().any(|size| *size > spare)
+        {
+            return Err(Denial::Full(Cause::Pool));
+        }
+        let keys_full = account.keys_full.get().filter(|full| {
+            (full.is_overdrawn && !charge.unknowns.is_empty()) || may_add_a_key(account, &keys())
+        });
+        let Some(full) = account.bytes_full.get().or(keys_full) else {
+            self.refuses_after.set(None);
+            return Ok(None);
+        };
+        if account.has_flushed.swap(false, SeqCst) {
+            account.spent.add(FREEING);
+            self.refuses_after.set(None);
+        }
+        let due = self.refuses_after.take().unwrap_or(account.spent.get().bytes);
+        if account.settled.get().bytes < due && !account.is_blind() {
+            self.refuses_after.set(Some(due));
+            return Err(account.wait());
+        }
+        account.activate();
+        if charge.grows { Err(Denial::Full(full.cause)) } else { Ok(Some(full)) }
+    }
+
+    /// Charges the request, which `conclude` must follow. With any credit left, one of any size goes.
+    pub fn admit(
+        &self,
+        account: &Arc<Account>,
+        charge: &Charge,
+        keys: impl Fn() -> Vec<Vec<u8>>,
+        now: Instant,
+    ) -> Result<(), Denial> {
+        let fullness = self.check(account, charge, &keys)?;
+        let is_limited = account.is_limited();
+        if self.forgets_at.get().is_none_or(|at| at <= now) {
+            self.remembered.take();
+            self.forgets_at.set(Some(now + MEMORY_SPAN));
+        }
+        let mut amount = self.price(account, charge);
+        let (settled, credit) = (account.settled.get(), account.credit());
+        let mut before = account.spent.add(amount);
+        if is_limited && fullness.is_none() && !charge.only_frees() && !account.is_blind() {
+            let room = credit - (before - settled);
+            let lacks_keys = room.keys == 0 && may_add_a_key(account, &keys());
+            if room.bytes == 0 || lacks_keys {
+                account.spent.take_back(amount);
+                return Err(account.wait());
+            }
+            if room.keys == 0 {
+                account.spent.take_back(Amount { bytes: 0, ..amount });
+                (amount.keys, before.keys) = (0, settled.keys);
+            }
+        }
+        if charge.flushes {
+            account.has_flushed.store(true, SeqCst);
+        }
+        self.fullness.set(fullness);
+        self.last.set(amount);
+        if !charge.unknowns.is_empty() {
+            account.guesses.fetch_add(charge.unknowns.len() as u64, SeqCst);
+        }
+        account.note_spent(before + amount, is_limited);
+        Ok(())
+    }
+
+    /// A request that did not start will be admitted again.
+    pub fn conclude(&self, account: &Account, charge: &Charge, has_started: bool) {
+        if !has_started {
+            account.spent.take_back(self.last.take());
+            // A round may have settled it meanwhile, which would leave it as extra credit.
+            account.spent.add(account.settled.get() - account.spent.get());
+            return;
+        }
+        let mut remembered = self.remembered.borrow_mut();
+        if remembered.len() > REMEMBERED {
+            remembered.clear();
+        }
+        for script in &charge.unknowns {
+            remembered.entry(*script).or_insert_with(|| account.spent.get().bytes);
+        }
+        for (key, extent) in charge.extents.iter().take(REMEMBERED) {
+            let paid = remembered.entry(!key).or_default();
+            *paid = (*paid).max(*extent);
+        }
+    }
+
+    fn price(&self, account: &Account, charge: &Charge) -> Amount {
+        let (remembered, settled) = (self.remembered.borrow(), account.settled.get().bytes);
+        let guess = |script: &u64| match remembered.get(script) {
+            _ if !account.is_limited() => LEAST_GUESS,
+            Some(due) if *due <= settled => account.guess.get().zip(LEAST_GUESS, u64::max),
+            _ => account.guess.get().zip(FIRST_GUESS, u64::max),
+        };
+        // A string that grows takes up to twice what it needs.
+        let stretch = |(key, extent): &(u64, u64)| match remembered.get(&!key) {
+            Some(paid) if paid >= extent => 0,
+            _ => 2 * extent,
+        };
+        // What is not measured yet may all be in one key.
+        let unsettled = account.spent.get().bytes.saturating_sub(settled);
+        let largest = account.largest_key.load(Relaxed).saturating_add(unsettled);
+        let copied = match account.is_limited() && !account.is_blind() {
+            true => charge.copies.saturating_mul(largest).min(1 << 36),
+            false => charge.copies * LEAST_GUESS.bytes,
+        };
+        let bytes = copied + charge.extents.iter().map(stretch).sum::<u64>();
+        charge.amount + Amount { bytes, keys: 0 } + charge.unknowns.iter().map(guess).sum()
+    }
+}
+
+fn may_add_a_key(account: &Account, keys: &[Vec<u8>]) -> bool {
+    keys.is_empty() || account.sizes(keys).len() < keys.len()
+}

@@ -1,0 +1,67 @@
+//! What is unsafe about a file's quotas, given the servers that it names.
+
+use std::time::Duration;
+
+use cotenant_pools::{Error, Pool};
+use cotenant_tenancy::config::{self, Config};
+use cotenant_tenancy::{ByteSize, KeyLayout, Namespace};
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use crate::servers::Servers;
+
+/// For all pools together, since they are asked at once.
+const PATIENCE: Duration = Duration::from_millis(1500);
+
+/// Asks each shared pool for its `maxmemory`. To be called on a tokio runtime.
+pub async fn warnings(config: &Config) -> Vec<String> {
+    let mut asking = JoinSet::new();
+    for (name, settings) in config.pools.iter().filter(|(_, pool)| !pool.exclusive) {
+        let pool = Pool::start(name, settings, "cotenant-check");
+        asking.spawn(async move {
+            let read = async {
+                let mut servers = Servers::new(&pool, pool.layout().await?);
+                servers.read(false).await.map(|()| servers)
+            };
+            let silent = |_| Err(Error::Unreachable("no answer in time".into()));
+            (pool.name.clone(), timeout(PATIENCE, read).await.unwrap_or_else(silent))
+        });
+    }
+    let mut answers = asking.join_all().await;
+    answers.sort_by(|a, b| a.0.cmp(&b.0));
+    let warn = |(name, answer): (String, Result<Servers, Error>)| match answer {
+        Ok(servers) => of_pool(config, &name, &config.pools[&name], &servers),
+        Err(error) => Some(format!("the memory of pool `{name}` was not checked: {error}")),
+    };
+    answers.into_iter().filter_map(warn).collect()
+}
+
+fn of_pool(config: &Config, name: &str, pool: &config::Pool, servers: &Servers) -> Option<String> {
+    let shards = || servers.layout.primaries().zip(&servers.readings);
+    if let Some((server, _)) = shards().find(|(_, reading)| reading.maxmemory == 0) {
+        return Some(format!(
+            "pool `{name}` has no maxmemory on {server}, so a tenant without `max_memory` can take \
+             all of that machine's memory: set maxmemory there"
+        ));
+    }
+    let mut sold = vec![0_u64; servers.readings.len()];
+    for (id, tenant) in config.tenants.iter().filter(|(_, it)| it.pool.as_deref() == Some(name)) {
+        let (quota, shards) = (tenant.max_memory.map_or(0, |size| size.0), sold.len() as u64);
+        let home = match KeyLayout::on(pool, tenant.placement) {
+            KeyLayout::Pinned => Some(Namespace::new(id, tenant.naming, KeyLayout::Pinned)),
+            _ => None,
+        };
+        match home.map(|namespace| servers.layout.owner(namespace.home_slot())) {
+            Some(home) => sold[home] = sold[home].saturating_add(quota),
+            None => sold.iter_mut().for_each(|sold| *sold = sold.saturating_add(quota / shards)),
+        }
+    }
+    let ((server, reading), sold) =
+        shards().zip(sold).find(|((_, it), sold)| *sold > it.maxmemory)?;
+    Some(format!(
+        "pool `{name}` is oversold: its tenants' `max_memory` adds up to {} on {server}, whose \
+         maxmemory is {}. As it fills, the largest are refused before they reach their quotas",
+        ByteSize(sold),
+        ByteSize(reading.maxmemory),
+    ))
+}

@@ -1,0 +1,83 @@
+//! How much a tenant can have grown since it was counted, without looking at its keys.
+//!
+//! It has grown by no more than its writes were charged, and by no more than the pool has. The
+//! second bound is what makes overwriting, deleting and expiring free.
+
+use crate::Amount;
+
+/// The swing of a server's buffers and short-lived keys. Growth within it goes unseen.
+const SWING: Amount = Amount { bytes: 2 << 20, keys: 256 };
+
+/// Adds up a pool's rises and ignores its falls, so that what one tenant deletes does not hide
+/// what another writes afterwards.
+#[derive(Default)]
+pub(crate) struct Odometer {
+    level: Option<Amount>,
+    pub risen: Amount,
+}
+
+impl Odometer {
+    pub fn observe(&mut self, held: Amount) {
+        let level = self.level.unwrap_or(held);
+        self.risen += held - level;
+        self.level = Some(level.zip(held, u64::max).zip(held + SWING, u64::min));
+    }
+}
+
+/// Running totals at one moment.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Marks {
+    /// To the tenant, by all gateways.
+    pub charged: Amount,
+    /// Its commands whose charge was a guess.
+    pub guesses: u64,
+    /// To all of the pool's tenants.
+    pub all_charged: Amount,
+    pub risen: Amount,
+}
+
+impl Marks {
+    pub fn growth_since(self, then: Self) -> Amount {
+        let risen = self.risen - then.risen;
+        if self.guesses != then.guesses {
+            return risen + SWING;
+        }
+        // What no gateway explains was written straight to a server, and may be anyone's.
+        let unexplained = risen - (self.all_charged - then.all_charged);
+        (self.charged - then.charged + unexplained).zip(risen + SWING, u64::min)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn mb(count: u64) -> Amount {
+        Amount { bytes: count << 20, keys: 0 }
+    }
+
+    fn risen(levels: &[u64]) -> Amount {
+        let mut odometer = Odometer::default();
+        levels.iter().for_each(|level| odometer.observe(mb(*level)));
+        odometer.risen
+    }
+
+    #[test]
+    fn swings_add_nothing_and_a_fall_hides_little() {
+        assert_eq!(risen(&[100, 99, 100, 98, 100, 99, 100]), mb(0));
+        assert_eq!(risen(&[100, 110, 40, 70]), mb(40) - SWING);
+    }
+
+    #[test]
+    fn growth_is_bounded_by_the_charges_and_by_the_pool() {
+        let growth = |charged, guesses, all, risen| {
+            let now =
+                Marks { charged: mb(charged), guesses, all_charged: mb(all), risen: mb(risen) };
+            now.growth_since(Marks::default()).bytes >> 20
+        };
+        assert_eq!(growth(900, 0, 900, 0), 2, "it overwrites");
+        assert_eq!(growth(5, 0, 900, 500), 5, "a neighbour grows");
+        assert_eq!(growth(5, 1, 900, 500), 502, "its script may have written that");
+        assert_eq!(growth(5, 0, 5, 50), 50, "something bypasses the gateways");
+    }
+}

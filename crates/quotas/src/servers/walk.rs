@@ -1,0 +1,53 @@
+//! SCAN over some shards, one after the other.
+
+use cotenant_pools::Error;
+use cotenant_resp::{Commands, Frame, Frames};
+
+use super::{Name, SCANNED_KEY, Servers};
+
+/// The keys that one step looks at: fewer where most match, since those are measured next.
+const DENSE_STEP: u32 = 200;
+const SPARSE_STEP: u32 = 1000;
+
+#[derive(Clone)]
+pub(crate) struct Walk {
+    pattern: Vec<u8>,
+    /// Those still to do, the current one last.
+    shards: Vec<usize>,
+    cursor: Vec<u8>,
+    step: u32,
+    /// About how many keys, of any tenant, the servers have looked at.
+    pub visited: u64,
+}
+
+impl Walk {
+    pub fn new(pattern: &[u8], shards: Vec<usize>) -> Self {
+        Self { pattern: pattern.into(), shards, cursor: b"0".into(), step: DENSE_STEP, visited: 0 }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.shards.is_empty()
+    }
+
+    /// The next few keys, which may be none.
+    pub async fn step(&mut self, servers: &mut Servers) -> Result<Vec<Name>, Error> {
+        let Some(&shard) = self.shards.last() else { return Ok(Vec::new()) };
+        let count = self.step.to_string();
+        let scan = [b"SCAN", &self.cursor[..], b"MATCH", &self.pattern, b"COUNT", count.as_bytes()];
+        let reply = servers.ask_shard(shard, &Commands::one(&scan)).await?;
+        let page = Frames::new(&reply).flat_map(Frame::pairs).next();
+        let (cursor, keys) = page.ok_or_else(|| Error::Lost("SCAN gave no cursor".into()))?;
+        let keys: Vec<Name> = keys.items().filter_map(Frame::string).map(Name::from).collect();
+        self.cursor = cursor.string().unwrap_or(b"0").into();
+        let mut visited = self.step;
+        if self.cursor == b"0" {
+            self.shards.pop();
+            visited = keys.len() as u32;
+        }
+        servers.cost += SCANNED_KEY * visited;
+        self.visited += u64::from(visited);
+        let is_sparse = (keys.len() as u32) < self.step * DENSE_STEP / SPARSE_STEP;
+        self.step = if is_sparse { SPARSE_STEP } else { DENSE_STEP };
+        Ok(keys)
+    }
+}
