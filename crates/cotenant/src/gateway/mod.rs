@@ -3,6 +3,7 @@
 mod demo;
 mod logging;
 mod serve;
+mod state;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -23,6 +24,9 @@ pub enum Command {
     },
     /// Validate a configuration file
     Check(ConfigFlag),
+    /// Back up, restore or correct what gateways share. No gateway needs to be running
+    #[command(subcommand)]
+    State(state::Command),
 }
 
 #[derive(Args)]
@@ -39,6 +43,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             logging.install();
             serve::run(&file.config)?;
         }
+        Command::State(command) => serve::runtime()?.block_on(state::run(command))?,
         Command::Check(file) => {
             let config = Config::load(&file.config)?;
             cotenant_gateway::check_names(&config)?;

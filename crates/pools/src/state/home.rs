@@ -1,10 +1,12 @@
 //! Which pool is the state pool. Every shared pool records it, so that editing the file cannot
 //! leave two gateways with a state each.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_resp::{Commands, Frames};
+use cotenant_tenancy::config::Config;
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 
@@ -32,6 +34,11 @@ pub struct Candidates {
 }
 
 impl Candidates {
+    pub fn of(file: &Config, pools: &BTreeMap<String, Arc<Pool>>, may_move: bool) -> Self {
+        let in_order = file.state.pool_order.iter().map(|name| pools[name].clone());
+        let pools = in_order.filter(|pool| !pool.settings.exclusive).collect();
+        Self { pools, named: file.state.pool.clone(), may_move }
+    }
     pub(super) fn find(&self, name: &str) -> Option<Arc<Pool>> {
         self.pools.iter().find(|pool| pool.name == name).cloned()
     }

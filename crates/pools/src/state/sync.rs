@@ -80,9 +80,9 @@ impl Store {
         Ok(())
     }
 
-    /// False after the process has stood still, until it has tried the pool again.
-    pub fn is_fresh(&self) -> bool {
-        self.known.lock().fresh_until.is_some_and(|until| Instant::now() < until)
+    /// It is in the past after the process has stood still, until it has tried the pool again.
+    pub fn fresh_until(&self) -> Option<Instant> {
+        self.known.lock().fresh_until
     }
 
     /// Returns once the copy has every write that was made before the call.

@@ -141,6 +141,27 @@ impl Placer {
         self.findings.lock().verdicts.get(tenant).cloned().unwrap_or_default()
     }
 
+    /// Where the tenant is, or most likely is.
+    pub fn place_of(&self, tenant: &str) -> Option<Place> {
+        match self.verdict(tenant) {
+            Verdict::Placed(located) => Some(located.place),
+            _ => Some(self.store.get(PLACEMENT, tenant)?.value),
+        }
+    }
+
+    /// The file's pools. One that holds tenants is exclusive if their keys are, whatever it says.
+    pub fn pools_of(&self, file: &Config) -> BTreeMap<String, config::Pool> {
+        let mut exclusive = HashMap::new();
+        for place in file.tenants.keys().filter_map(|id| self.place_of(id.as_str())) {
+            *exclusive.entry(place.pool).or_insert(true) &= place.layout == KeyLayout::Bare;
+        }
+        let mut pools = file.pools.clone();
+        for (name, pool) in &mut pools {
+            pool.exclusive = exclusive.get(name).copied().unwrap_or(pool.exclusive);
+        }
+        pools
+    }
+
     /// Returns once every tenant of the latest file has a verdict, and that is recorded.
     pub async fn settled(&self) {
         let plans = self.findings.lock().plans;
