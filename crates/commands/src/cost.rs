@@ -13,7 +13,7 @@ pub struct Cost {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CostClass(u8);
 
-/// One class a line. The first two are named in `CostClass`.
+/// One class a line. The first seven are named in `CostClass`.
 const KINDS: [&str; 33] = [
     "hkeys",
     "hvals",
@@ -63,6 +63,8 @@ impl CostClass {
     pub const STEADY: Self = Self(0);
     pub const HKEYS: Self = Self(1);
     pub const HVALS: Self = Self(2);
+    pub const WHOLE_READS: [Self; 7] =
+        [Self(1), Self(2), Self(3), Self(4), Self(5), Self(6), Self(7)];
     const OTHER: Self = Self(KINDS.len() as u8 + 1);
     const FIRST_SCRIPT: u8 = Self::OTHER.0 + 1;
 
@@ -126,6 +128,7 @@ mod tests {
         assert_eq!([class("get"), class("set")], [CostClass::STEADY; 2]);
         assert_eq!([class("hkeys"), class("hvals")], [CostClass::HKEYS, CostClass::HVALS]);
         assert_eq!(class("command|docs"), CostClass::OTHER);
+        assert!(WHOLE_READS.split(' ').all(|name| CostClass::WHOLE_READS.contains(&class(name))));
     }
 
     #[test]

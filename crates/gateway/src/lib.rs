@@ -22,12 +22,14 @@ mod buffer;
 mod client;
 mod control;
 mod directory;
+mod fairness;
 mod local;
 mod messaging;
 mod policy;
 mod request;
 mod scripts;
 mod shared;
+mod slicing;
 mod stats;
 mod status;
 mod stream;
@@ -86,6 +88,7 @@ impl Gateway {
         let count =
             config.workers.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
         let (shared, inboxes) = Shared::new(name, control.handle.clone(), directory, count)?;
+        fairness::start_gossip(&shared);
         let acceptor = Acceptor::start(shared.clone(), config)?;
         let workers = inboxes.into_iter().map(|inbox| {
             let shared = shared.clone();
@@ -126,6 +129,11 @@ impl Gateway {
 
     pub fn is_draining(&self) -> bool {
         self.shared.draining.load(Relaxed)
+    }
+
+    /// The names of the other gateways that it is in touch with.
+    pub fn peers(&self) -> Vec<String> {
+        self.shared.fleet.peers()
     }
 
     pub fn has_tenant(&self, id: &str) -> bool {

@@ -15,6 +15,7 @@ use tokio::runtime::Handle;
 
 use crate::client::Reason;
 use crate::directory::Directory;
+use crate::fairness::Schedulers;
 use crate::local::LoginThrottle;
 use crate::worker::{MAILBOX, Worker};
 
@@ -37,6 +38,7 @@ pub struct Shared {
     pub disconnects: Mutex<BTreeMap<Reason, u64>>,
     /// Slows logins under names that no tenant has, just like those under real ones.
     pub unknown_logins: LoginThrottle,
+    pub schedulers: Schedulers,
 }
 
 pub struct Mailbox {
@@ -89,6 +91,7 @@ impl Shared {
             draining: false.into(),
             disconnects: Mutex::default(),
             unknown_logins: LoginThrottle::default(),
+            schedulers: Schedulers::default(),
         };
         shared.use_pools();
         shared.control.spawn(async move { store.run().await });

@@ -11,6 +11,7 @@ use cotenant_tenancy::{DATABASES, KeyLayout, Namespace, Prefix, TenantId, config
 use parking_lot::RwLock;
 
 use crate::backend::{LinkId, NodeId, Pool, Routes, RoutesId, Stored};
+use crate::fairness::{Fairness, LocalFairness};
 use crate::local::LoginThrottle;
 use crate::messaging::ExtraListeners;
 use crate::policy::Prepared;
@@ -39,6 +40,7 @@ pub struct Tenant {
     pub buffered_bytes: AtomicUsize,
     pub logins: LoginThrottle,
     pub scripts: TenantScripts,
+    pub fair: Fairness,
     /// To be handed on if the tenant is made anew, as after a move.
     pub stats: Arc<TenantStats>,
 }
@@ -64,6 +66,7 @@ impl Tenant {
             buffered_bytes: 0.into(),
             logins: LoginThrottle::default(),
             scripts: TenantScripts::new(id),
+            fair: Fairness::new(settings),
             stats: TenantStats::new(id, settings),
         }
     }
@@ -88,6 +91,7 @@ impl Tenant {
 
     pub fn configure(&self, settings: &config::Tenant) {
         self.stats.slowlog.set_threshold(settings.slowlog_threshold);
+        self.fair.configure(settings);
         *self.settings.write() = Arc::new(settings.clone());
     }
 
@@ -155,6 +159,7 @@ pub struct LocalTenant {
     /// The feed that its tracking clients share.
     pub feed: Cell<Option<LinkId>>,
     pub local_scripts: LocalScripts,
+    pub local_fair: LocalFairness,
 }
 
 impl LocalTenant {
@@ -176,6 +181,7 @@ impl LocalTenant {
             shared,
             routes: id,
             local_scripts: LocalScripts::default(),
+            local_fair: LocalFairness::default(),
             hub: Cell::new(None),
             feed: Cell::new(None),
         }

@@ -14,6 +14,7 @@ use mio::net::TcpStream;
 use super::NodeId;
 use crate::buffer::Buffer;
 use crate::client::{ClientId, Ticket};
+use crate::fairness::Charge;
 use crate::stream::Stream;
 use crate::worker::task::defer;
 use crate::worker::{Worker, link_token};
@@ -90,6 +91,7 @@ pub struct Pending {
     /// Its part of the link's `retained`.
     pub retained_bytes: usize,
     pub has_errors: bool,
+    pub charge: Option<Charge>,
     pub lookups: cotenant_resp::Lookups,
 }
 
@@ -120,6 +122,7 @@ impl Pending {
             request_bytes: 0,
             retained_bytes: 0,
             has_errors: false,
+            charge: None,
             lookups: Default::default(),
         }
     }

@@ -13,7 +13,7 @@ mod stored;
 pub use cotenant_resp::Commands;
 pub use facts::Facts;
 pub use link::{Failure, Handler, Link, LinkId, Pending, Role, Shaper, call};
-pub use node::{Node, NodeId, NodeState, call_node};
+pub use node::{Node, NodeId, NodeState, call_node, until_probed};
 pub use own_link::on_errand;
 pub use pool::{Pool, Server};
 pub use routes::{Routes, RoutesId, call_slot, chase};

@@ -47,7 +47,7 @@ pub async fn call_node(node: NodeId, commands: Commands) -> Result<Vec<u8>, Fail
     call(with(move |worker| worker.shared_link(node, Protocol::Resp2)).await?, commands).await
 }
 
-pub(super) async fn until_probed(node: NodeId) {
+pub async fn until_probed(node: NodeId) {
     while with(move |worker| worker.nodes[node].state == NodeState::Connecting).await {
         sleep(Duration::from_millis(1)).await;
     }

@@ -78,6 +78,7 @@ impl Worker {
             (bytes, input) = input.split_at(scanned.bytes);
             head.replies -= scanned.replies;
             head.has_errors |= scanned.errors > 0;
+            head.charge.iter_mut().for_each(|charge| charge.reply_bytes += bytes.len());
             head.lookups = head.lookups.after(scanned.replies);
             if scanned.hits + scanned.misses > 0
                 && let Some(tenant) =
@@ -104,6 +105,7 @@ impl Worker {
             let mut whole = mem::take(&mut link.collected);
             whole.extend(if whole.is_empty() { &[] } else { bytes });
             let replies = if whole.is_empty() { bytes } else { &whole };
+            self.settle_charge(&done);
             if done.retained_bytes == 0 {
                 self.complete(done, replies)?;
             } else {
@@ -254,6 +256,7 @@ impl Worker {
 
     /// `is_torn` says that part of the entry's current reply has been consumed.
     pub(super) fn fail_pending(&mut self, pending: Pending, failure: Failure, is_torn: bool) {
+        self.settle_charge(&pending);
         let errors = match (pending.handler, pending.client) {
             (Handler::Then(callback), _) => {
                 callback(self, Err(failure));

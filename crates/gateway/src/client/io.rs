@@ -48,7 +48,7 @@ impl Worker {
             tracing::warn!(%error, "cannot watch a new connection");
             return self.close(id, Reason::TooManyClients);
         }
-        self.log_in_unasked(id);
+        self.log_in_on_arrival(id);
         self.read_ahead_of_events(id);
         self.strangers.push_back(id);
         if self.strangers.len() > MAX_STRANGERS

@@ -16,6 +16,7 @@ use cotenant_tls::Peer;
 use crate::backend::LinkId;
 use crate::buffer::Buffer;
 use crate::request::{Blocked, Detours, Reach, Redirected};
+use crate::slicing::Verdict;
 use crate::stats::Timings;
 use crate::stream::Stream;
 pub use closing::Reason;
@@ -52,6 +53,10 @@ pub struct Client {
     pub is_repeating: bool,
     /// Set while a task answers the client's current request.
     pub in_task: bool,
+    /// Set while it waits for a rate, or for its tenant's turn at a server.
+    pub is_queued: bool,
+    /// What a look at its key has found for its next request, a whole read.
+    pub verdict: Option<Verdict>,
     pub blocked: Option<Box<Blocked>>,
     /// Set while it has requests that a cluster has redirected.
     pub detours: Option<Box<Detours>>,
@@ -191,6 +196,8 @@ impl Client {
             timings: Timings::default(),
             is_repeating: false,
             in_task: false,
+            is_queued: false,
+            verdict: None,
             blocked: None,
             detours: None,
             redirected: None,

@@ -133,7 +133,7 @@ async fn keyspace(id: ClientId, tenant: &Rc<LocalTenant>) -> Result<String, Stop
         ttl_ms: u128,
     }
     let mut databases: BTreeMap<u8, Totals> = BTreeMap::new();
-    let mut walk = Walk::new(tenant.node(), tenant.namespace.all_keys_pattern());
+    let mut walk = Walk::new(tenant, tenant.namespace.all_keys_pattern());
     while let Some(keys) = walk.next().await? {
         keep_going(id, 0).await?;
         if keys.is_empty() {

@@ -10,7 +10,7 @@ use cotenant_tenancy::PasswordHash;
 use super::certified::Certified;
 use super::clients::check_name;
 use crate::backend::Failure;
-use crate::client::{ClientId, Session, Wait};
+use crate::client::{ClientId, Reason, Session, Wait};
 use crate::request::{Answer, SYNTAX_ERROR, Stop, Watch, encoded};
 use crate::tenant::{LocalTenant, Tenant};
 use crate::worker::Worker;
@@ -120,15 +120,24 @@ impl Worker {
         client.session =
             Session { port_tenant: client.session.port_tenant.take(), ..Session::default() };
         client.outbox.muted = false;
-        self.log_in_unasked(id);
+        self.log_in_unasked(id)?;
         Answer::now(|out| out.line(b'+', b"RESET"))
     }
 
+    pub fn log_in_on_arrival(&mut self, id: ClientId) {
+        if let Err(refusal) = self.log_in_unasked(id) {
+            self.clients[id].outbox.push(|out| out.extend(refusal.into_reply()));
+            self.end_after_replies(id, Reason::TooManyClients);
+        } else if let Ok(late @ Answer::Later(_)) = self.pace_login(id, Vec::new()) {
+            self.give(id, late);
+        }
+    }
+
     /// For a client that is a tenant by its certificate or by its port.
-    pub fn log_in_unasked(&mut self, id: ClientId) {
+    fn log_in_unasked(&mut self, id: ClientId) -> Result<(), Stop> {
         self.catch_up_with_reload();
         let local = self.given_tenant(id).and_then(|tenant| self.local_tenant(&tenant));
-        self.set_tenant(id, local);
+        local.map_or(Ok(()), |local| self.join_tenant(id, local))
     }
 
     fn catch_up_with_reload(&mut self) {
@@ -168,12 +177,12 @@ impl Worker {
                     && local.settings().password == credential
             };
             let local = local.filter(|local| is_right && is_current(local));
-            worker.set_tenant(id, Some(local.ok_or_else(|| Stop::error(WRONG_PASSWORD))?));
+            worker.join_tenant(id, local.ok_or_else(|| Stop::error(WRONG_PASSWORD))?)?;
             worker.clients[id].session.credential = credential;
             then(worker)
         };
         if delay.is_zero() {
-            return finish(self).map(Answer::Now);
+            return finish(self).and_then(|reply| self.pace_login(id, reply));
         }
         let is_uncounted = self.clients[id].session.tenant.is_none();
         Answer::later(async move {

@@ -36,7 +36,7 @@ impl Worker {
         Allowance {
             requests: cotenant_resp::Lookups::MOST,
             largest_bytes,
-            diverted: Flags::default(),
+            diverted: tenant.fair.big_keys.diverted(),
         }
     }
 
@@ -49,6 +49,8 @@ impl Worker {
         request: Request,
     ) -> Result<(), Stop> {
         let tenant = self.tenant(id)?;
+        self.check_rates(id, &tenant, &command)?;
+        self.wait_for_sliced_reads(id, &tenant, &command, request)?;
         match command.action {
             Action::Refuse(refusal) => Err(refuse(&tenant, command, refusal)),
             _ => self.check_policy(id, &tenant, command, request),

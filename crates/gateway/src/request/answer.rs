@@ -83,7 +83,8 @@ impl Worker {
     pub fn give(&mut self, id: ClientId, answer: Answer) {
         let client = &mut self.clients[id];
         if let Answer::Now(reply) = answer {
-            return client.outbox.reply(|out| out.raw(&reply));
+            client.session.tenant.iter().for_each(|its| its.fair.take(0, reply.len() as i64));
+            return client.outbox.reply(|out| append(reply, out));
         }
         let ticket = client.outbox.reserve();
         self.answer_in_task(id, ticket, answer.reply());
@@ -101,7 +102,8 @@ impl Worker {
             let reply = reply.await;
             with(move |worker| {
                 let client = &mut worker.clients[id];
-                client.outbox.write(ticket, |out| out.extend(reply));
+                client.session.tenant.iter().for_each(|its| its.fair.take(0, reply.len() as i64));
+                client.outbox.write(ticket, |out| append(reply, out));
                 client.outbox.finish(ticket);
                 (client.in_task, client.held_elsewhere) = (false, 0);
                 worker.wake(id);
@@ -110,6 +112,11 @@ impl Worker {
             .await;
         });
     }
+}
+
+/// Copying a large reply would keep the worker from its other clients.
+fn append(reply: Vec<u8>, out: &mut Vec<u8>) {
+    if out.is_empty() && reply.len() > out.capacity() { *out = reply } else { out.raw(&reply) }
 }
 
 pub fn refuse(tenant: &LocalTenant, command: Command, refusal: Refusal) -> Stop {

@@ -1,6 +1,6 @@
 //! Putting a client's requests on a link.
 
-use cotenant_commands::{Action, Command, CostClass, Flags, Names, rewrite};
+use cotenant_commands::{Action, Command, CostClass, Flags, Names, rewrite_command};
 use cotenant_resp::{Encode, Lookups, Request, RequestLimits, RequestParser};
 
 use super::{Aim, Reach, Stop, Tally, Translation};
@@ -57,6 +57,7 @@ impl Worker {
             aim.slot = tenant.aim(command, first).ok()?.slot;
         }
         let link = self.link_for(id, aim).ok()?;
+        let mut budget = self.begin_run(id, link)?;
 
         let client = &mut self.clients[id];
         let tenant = client.session.tenant.as_ref()?;
@@ -84,7 +85,8 @@ impl Worker {
             && policy.rules.waves_through(command, request)
             && (!ON_CLUSTER
                 || is_simple(command) && tenant.aim(command, request).is_ok_and(is_in_run))
-            && rewrite(request, command.keys, prefix, out).is_ok()
+            && budget.take(command, request, &tenant.fair.estimates)
+            && rewrite_command(request, command, prefix, out).is_ok()
         {
             lookups.mark(tally.requests, command.flags.has(Flags::LOOKUP));
             suspect_at = if command.cost.class == CostClass::STEADY { suspect_at } else { used };
@@ -96,8 +98,10 @@ impl Worker {
         drop(policy);
         if tally.requests > 0 {
             let run = Run { link, aim, start, replies: tally.requests, reply_weight };
-            self.launch(id, run, Handler::Forward, ON_CLUSTER);
-            self.expect_lookups(link, lookups);
+            self.end_run(id, budget, (link, start), used, |worker| {
+                worker.launch(id, run, Handler::Forward, ON_CLUSTER);
+                worker.expect_lookups(link, lookups);
+            });
             self.account(id, Tally { bytes: used, suspect: &input[suspect_at..used], ..tally });
         }
         Some(used)
@@ -184,6 +188,7 @@ impl Worker {
             link.retained.bytes.raw(&link.out.bytes[run.start..]);
             pending.retained_bytes = request_bytes;
         }
+        pending.charge = self.charge_launch(id, run.link, run.replies, request_bytes);
         self.expect(run.link, pending);
         ticket
     }

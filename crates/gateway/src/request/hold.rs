@@ -53,17 +53,21 @@ impl Worker {
 impl Hold {
     /// Waits until the requests that started before the hold have run, and their events are out.
     pub async fn quiesce(&self) {
-        let tenant = self.tenant.clone();
-        everywhere(|| async move {
-            for link in with(move |worker| worker.busy_links(&tenant)).await {
-                // A link that fails has nothing in flight either.
-                let _ = call(link, Commands::one(&["PING"])).await;
-            }
-        })
-        .await;
+        quiesce(self.tenant.clone()).await;
         let tenant = self.tenant.clone();
         everywhere(move || settle_messages(tenant)).await;
     }
+}
+
+/// Waits until the tenant's requests that have started by now have run.
+pub async fn quiesce(tenant: Arc<Tenant>) {
+    everywhere(|| async move {
+        for link in with(move |worker| worker.busy_links(&tenant)).await {
+            // A link that fails has nothing in flight either.
+            let _ = call(link, Commands::one(&["PING"])).await;
+        }
+    })
+    .await;
 }
 
 impl Drop for Hold {

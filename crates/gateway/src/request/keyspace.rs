@@ -7,10 +7,10 @@ use cotenant_commands::{Action, Command};
 use cotenant_resp::{Encode, Frame, Frames, Request, parse_int};
 use rand::seq::IteratorRandom;
 
-use super::scan::{SLICE, Walk, scan_command, single};
+use super::scan::{NANOS_PER_KEY, SLICE, Walk, scan_command, single};
 use super::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Scope, Stop, Translation, encoded};
-use crate::backend::call_node;
 use crate::client::ClientId;
+use crate::fairness::call_in_turn;
 use crate::messaging::quietly;
 use crate::worker::Worker;
 use crate::worker::task::{gather, with};
@@ -110,15 +110,16 @@ impl Worker {
         self.require_idle(id)?;
         let scope = self.scope(id)?;
         let hold = self.hold(&scope.tenant.shared)?;
-        let mut walk = Walk::new(scope.tenant.node(), scope.flush_pattern(command, request)?);
+        let mut walk = Walk::new(&scope.tenant, scope.flush_pattern(command, request)?);
         // It runs to its end even if the client leaves.
         Answer::later(async move {
             hold.quiesce().await;
             while let Some(mut keys) = walk.next().await? {
                 if !keys.is_empty() {
                     keys.insert(0, b"UNLINK".into());
-                    let replies =
-                        call_node(scope.tenant.node(), quietly(&scope.tenant, &keys)).await?;
+                    let (tenant, cost) = (&scope.tenant, keys.len() as u64 * NANOS_PER_KEY);
+                    let unlink = quietly(tenant, &keys);
+                    let replies = call_in_turn(tenant, tenant.node(), None, unlink, cost).await?;
                     Frames::new(&replies).try_for_each(|reply| single(reply.raw()).map(drop))?;
                 }
             }
@@ -143,7 +144,7 @@ pub async fn keep_going(id: ClientId, held_bytes: usize) -> Result<(), Stop> {
 /// asked for. A default call gives up after ten slices, and returns its cursor.
 async fn scan(id: ClientId, options: ScanOptions, scope: Scope) -> Result<Vec<u8>, Stop> {
     let ScanOptions { cursor, pattern, count, key_type } = options;
-    let mut walk = Walk::new(scope.tenant.node(), pattern.stored.clone()).resume(cursor, key_type);
+    let mut walk = Walk::new(&scope.tenant, pattern.stored.clone()).resume(cursor, key_type);
     let mut budget = count.saturating_mul(SLICE).clamp(10 * SLICE, count.max(100 * SLICE));
     let (mut listing, mut slice) = (Listing::default(), count.min(SLICE));
     while (listing.count as u64) < count.div_ceil(2).max(count.min(10))
@@ -160,7 +161,7 @@ async fn scan(id: ClientId, options: ScanOptions, scope: Scope) -> Result<Vec<u8
 
 async fn keys(id: ClientId, pattern: Scoped, scope: Scope) -> Result<Vec<u8>, Stop> {
     let (mut walk, mut listing) =
-        (Walk::new(scope.tenant.node(), pattern.stored.clone()), Listing::default());
+        (Walk::new(&scope.tenant, pattern.stored.clone()), Listing::default());
     while let Some(found) = walk.next().await? {
         listing.add(&scope, &pattern, found);
         keep_going(id, listing.encoded.len()).await?;
@@ -169,7 +170,7 @@ async fn keys(id: ClientId, pattern: Scoped, scope: Scope) -> Result<Vec<u8>, St
 }
 
 async fn count_keys(id: ClientId, scope: Scope) -> Result<Vec<u8>, Stop> {
-    let (mut walk, mut count) = (Walk::new(scope.tenant.node(), scope.every_key().stored), 0);
+    let (mut walk, mut count) = (Walk::new(&scope.tenant, scope.every_key().stored), 0);
     while let Some(found) = walk.next().await? {
         count += found.len() as i64;
         keep_going(id, 0).await?;
@@ -180,7 +181,7 @@ async fn count_keys(id: ClientId, scope: Scope) -> Result<Vec<u8>, Stop> {
 /// Walks from a random place, and round to the start if need be, until a slice has a key.
 async fn random_key(id: ClientId, scope: Scope) -> Result<Vec<u8>, Stop> {
     for start in [rand::random::<u32>(), 0] {
-        let walk = Walk::new(scope.tenant.node(), scope.every_key().stored);
+        let walk = Walk::new(&scope.tenant, scope.every_key().stored);
         let mut walk = walk.resume(start.to_string().into_bytes(), None);
         while let Some(found) = walk.next().await? {
             if !found.is_empty() {

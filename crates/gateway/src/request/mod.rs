@@ -32,8 +32,9 @@ pub use blocking::{Blocked, Redirected, unblock};
 pub use detour::{Again, Detour, Detours, Held};
 pub use forward::Run;
 
+pub use hold::quiesce;
 pub use keyspace::keep_going;
-pub use scan::{Walk, single};
+pub use scan::{Recent, Walk, single};
 pub use transaction::{Transaction, Watch};
 pub use translate::{Scope, Translation, database_number};
 
@@ -85,6 +86,7 @@ impl Worker {
     fn obstacle(&self, id: ClientId) -> Option<Wait> {
         let client = &self.clients[id];
         if client.in_task
+            || client.is_queued
             || client.blocked.is_some()
             || client.detours.is_some()
             || client.flight.room() == 0
@@ -157,6 +159,7 @@ impl Worker {
         if result.is_ok() {
             self.account(id, Tally { requests: 1, bytes: length, suspect: request.bytes() });
         }
+        self.end_request(id, result.ok());
         self.flush_later(id);
         result
     }
@@ -199,6 +202,11 @@ impl Worker {
         if command.name == "ping" {
             self.catch_up_with_feed(id)?;
         }
+        if let Some(reply) = self.slice(id, &command, request)? {
+            self.give(id, Answer::Now(reply));
+            return Ok(());
+        }
+        self.take_turn(id, &command, request)?;
         let answer = match command.action {
             Action::Block(names) if command.keys.may_block(request) => {
                 return self.block(id, command, names, request);

@@ -2,17 +2,23 @@
 
 use std::collections::HashSet;
 use std::hash::{BuildHasher, RandomState};
+use std::rc::Rc;
 
 use cotenant_pools::{Chase, Redirect};
 use cotenant_resp::{Frame, Frames};
 
 use super::Stop;
-use crate::backend::{Commands, NodeId, call_node};
+use crate::backend::{Commands, NodeId};
+use crate::fairness::call_in_turn;
+use crate::tenant::LocalTenant;
 
 /// Keys that the server looks at in one SCAN: about half a millisecond of its time.
 pub const SLICE: u64 = 1000;
 
+pub const NANOS_PER_KEY: u64 = 500;
+
 pub struct Walk {
+    tenant: Rc<LocalTenant>,
     node: NodeId,
     pattern: Vec<u8>,
     key_type: Option<Vec<u8>>,
@@ -22,8 +28,16 @@ pub struct Walk {
 }
 
 impl Walk {
-    pub fn new(node: NodeId, pattern: Vec<u8>) -> Self {
-        Self { node, pattern, key_type: None, cursor: Some(b"0".into()), recent: Recent::default() }
+    pub fn new(tenant: &Rc<LocalTenant>, pattern: Vec<u8>) -> Self {
+        let (tenant, node) = (tenant.clone(), tenant.node());
+        Self {
+            tenant,
+            node,
+            pattern,
+            key_type: None,
+            cursor: Some(b"0".into()),
+            recent: Recent::default(),
+        }
     }
 
     pub fn resume(self, cursor: Vec<u8>, key_type: Option<Vec<u8>>) -> Self {
@@ -38,7 +52,8 @@ impl Walk {
     pub async fn step(&mut self, count: u64) -> Result<Option<Vec<Vec<u8>>>, Stop> {
         let Some(cursor) = self.cursor.take() else { return Ok(None) };
         let command = scan_command(&cursor, &self.pattern, count, self.key_type.as_deref());
-        let reply = call_node(self.node, command).await?;
+        let reply =
+            call_in_turn(&self.tenant, self.node, None, command, count * NANOS_PER_KEY).await?;
         let reply = single(&reply)?;
         self.cursor = reply.item(0).and_then(Frame::string).filter(|c| *c != b"0").map(Vec::from);
         let keys = reply.item(1).into_iter().flat_map(Frame::items).filter_map(Frame::string);
@@ -73,13 +88,13 @@ pub fn single(replies: &[u8]) -> Result<Frame<'_>, Stop> {
 /// SCAN repeats keys only when the table has shrunk, and then only those of the buckets just
 /// passed. So remembering the latest few thousand is enough, whatever the size of the keyspace.
 #[derive(Default)]
-struct Recent {
+pub struct Recent {
     hasher: RandomState,
     generations: [HashSet<u64>; 2],
 }
 
 impl Recent {
-    fn is_new(&mut self, key: &[u8]) -> bool {
+    pub fn is_new(&mut self, key: &[u8]) -> bool {
         let [newer, older] = &mut self.generations;
         if newer.len() >= 4096 {
             *older = std::mem::take(newer);

@@ -31,6 +31,9 @@ pub struct Transaction {
 }
 
 impl Transaction {
+    pub fn queued(&self) -> &[(Command, RequestBuf)] {
+        &self.queued
+    }
     pub fn len(&self) -> usize {
         self.queued.len()
     }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use cotenant_commands::{Action, Command, ForeignName, Keys, Names, rewrite, strip_names};
+use cotenant_commands::{Action, Command, ForeignName, Keys, Names, rewrite_command, strip_names};
 use cotenant_resp::{Encode, Frame, Frames, Protocol, Request, parse_int};
 use cotenant_tenancy::{DATABASES, KeyLayout, Prefix};
 
@@ -95,7 +95,7 @@ impl Scope {
             Action::Publish => return self.publish(command, request, out),
             _ => return self.whole_keyspace(command, request, out),
         };
-        rewrite(request, command.keys, self.prefix(), out)?;
+        rewrite_command(request, &command, self.prefix(), out)?;
         Ok(if names == Names::Nowhere {
             Translation::Plain
         } else {

@@ -19,6 +19,7 @@ use crate::backend::{Link, LinkId, Node, NodeId, Routes, RoutesId};
 use crate::buffer::Spares;
 use crate::client::{Client, ClientId};
 use crate::directory::Directory;
+use crate::fairness::Lanes;
 use crate::messaging::Messaging;
 use crate::shared::{Inbox, Job, Shared};
 use crate::tenant::LocalTenant;
@@ -63,6 +64,7 @@ pub struct Worker {
     pub finished_clients: Vec<ClientId>,
     woken_tasks: Vec<TaskId>,
 
+    pub fair: Lanes,
     pub messaging: Messaging,
     pub policies: crate::policy::Policies,
     pub read_buffer: Vec<u8>,
@@ -97,6 +99,7 @@ impl Worker {
             unflushed_clients: Vec::new(),
             finished_clients: Vec::new(),
             woken_tasks: Vec::new(),
+            fair: Lanes::default(),
             messaging: Messaging::default(),
             policies: Default::default(),
             read_buffer: vec![0; READ_BYTES],
@@ -114,6 +117,7 @@ impl Worker {
         self.every(Duration::from_secs(1), Self::check_nodes);
         self.every(Duration::from_secs(1), Self::keep_records);
         self.every(Duration::from_secs(10), Self::close_empty_hubs);
+        self.every(Duration::from_secs(10), Self::sweep_lanes);
         while !self.has_drained() {
             let timeout = self.idle_time();
             match self.poll.poll(&mut events, timeout) {
@@ -151,6 +155,7 @@ impl Worker {
         }
         self.for_each(|worker| &mut worker.runnable, Self::advance);
         self.for_each(|worker| &mut worker.woken_tasks, Self::resume);
+        self.settle_lanes();
         self.for_each(|worker| &mut worker.unflushed_links, Self::flush_link);
         self.for_each(|worker| &mut worker.unflushed_clients, Self::flush_client);
         self.for_each(|worker| &mut worker.finished_clients, Self::remove_client);
@@ -172,6 +177,7 @@ impl Worker {
         let idle = self.runnable.is_empty()
             && self.readable_links.is_empty()
             && self.woken_tasks.is_empty()
+            && self.fair.is_settled()
             && self.unflushed_links.is_empty()
             && self.unflushed_clients.is_empty()
             && self.finished_clients.is_empty();

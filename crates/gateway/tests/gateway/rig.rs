@@ -69,6 +69,12 @@ impl<P: Pool> Rig<P> {
         (Gateway::start(&pool_config(port, &self.server.settings(), extra)).unwrap(), port)
     }
 
+    pub fn wait_for_peers(&self, other: &Gateway) {
+        eventually("the gateways have met", || {
+            !self.gateway.peers().is_empty() && !other.peers().is_empty()
+        });
+    }
+
     pub fn stranger(&self) -> Client {
         Client::connect(self.port)
     }

@@ -197,14 +197,18 @@ fn prefixed_naming_applies_to_declared_keys() {
 
 #[test]
 fn calls_pipelined_behind_an_endless_script_fail_without_running() {
-    let extra = "[tenants.b]\npassword = 'secret-b'\nscript_budget = '200ms'\n[limits]\nbackend_timeout = '6s'";
+    let extra = "[tenants.b]\npassword = 'secret-b'\nscript_budget = '200ms'\nscript_cooldown = 0\n[limits]\nbackend_timeout = '6s'";
     let rig = Rig::with(Flavor::Redis70, extra);
-    let (mut client, mut neighbour) = (rig.login("b"), rig.login("a"));
+    let mut client = rig.login("b");
     let call = vec!["EVAL", "while redis.call('GET', 'spin') do end return 1", "0"];
-    (0..5).for_each(|_| assert_eq!(client.call(&call).int(), 1));
-    client.ok("SET spin 1");
-    let replies = client.pipeline(vec![call; 60]);
-    assert!(replies[0].error().contains("budget"));
-    assert!(replies[59].error().starts_with("BUSY The script did not run"), "{:?}", replies[59]);
-    neighbour.ok("SET k v");
+    // They are on the link together only if the script has lately been timed as quick.
+    eventually("the last call of a pipeline is too late to start", || {
+        client.run("DEL spin");
+        (0..100).for_each(|_| assert_eq!(client.call(&call).int(), 1));
+        client.ok("SET spin 1");
+        let replies = client.pipeline(vec![call.clone(); 25]);
+        assert!(replies[0].error().contains("budget"));
+        replies[24].error().starts_with("BUSY The script did not run")
+    });
+    rig.login("a").ok("SET k v");
 }

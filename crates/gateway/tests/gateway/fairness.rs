@@ -1,0 +1,133 @@
+//! Sharing a busy server by weight.
+
+use std::thread::sleep;
+use std::time::Duration;
+
+use cotenant_testkit::{Cluster, Flavor, Pool, Server, Value, encode, eventually};
+
+use crate::load::{Load, statistic, tenant};
+use crate::rig::Rig;
+
+/// About a millisecond.
+const SLOW_SCRIPT: &str = "for n = 1, 60000 do end return redis.call('INCR', KEYS[1])";
+
+fn weighted<P: Pool>(pool: P) -> Rig<P> {
+    let extra = tenant(&pool, "light", "weight = 1") + &tenant(&pool, "heavy", "weight = 3");
+    Rig::in_front_of(pool, &extra)
+}
+
+/// The median of five seconds, since a busy machine can leave a client idle for one of them.
+#[track_caller]
+fn assert_one_to_three(totals: impl Fn() -> [u64; 2]) {
+    eventually("both tenants are at work", || totals().iter().all(|total| *total > 0));
+    let mut ratios = [(); 5].map(|()| {
+        let before = totals();
+        sleep(Duration::from_secs(1));
+        let after = totals();
+        (after[1] - before[1]) as f64 / (after[0] - before[0]) as f64
+    });
+    ratios.sort_by(f64::total_cmp);
+    assert!((2.7..=3.3).contains(&ratios[2]), "{ratios:?}");
+}
+
+/// One tenant has many connections and cheap commands, and the other a few that run scripts.
+fn server_time_goes_by_weight(pool: impl Pool) {
+    let rig = weighted(pool);
+    let members = (0..3000).map(|n| vec!["SADD".into(), "{k}".into(), format!("member{n}")]);
+    rig.login("light").pipeline(members);
+    let clients = |tenant, count| Vec::from_iter((0..count).map(|_| rig.login(tenant)));
+    let _light = Load::start(clients("light", 9), &["SINTERCARD", "2", "{k}", "{k}"], 20);
+    let _heavy = Load::start(clients("heavy", 3), &["EVAL", SLOW_SCRIPT, "1", "{k}"], 50);
+    let time = |command| statistic(&rig.server, command, "usec");
+    assert_one_to_three(|| [time("sintercard"), time("eval") + time("evalsha")]);
+}
+
+#[test]
+fn server_time_goes_by_weight_whatever_the_commands() {
+    server_time_goes_by_weight(Server::start(Flavor::Redis8));
+}
+
+#[test]
+fn server_time_goes_by_weight_on_a_cluster() {
+    server_time_goes_by_weight(Cluster::start(Flavor::Valkey9, 3, &[]));
+}
+
+#[test]
+fn floods_of_plain_commands_share_by_weight() {
+    let rig = weighted(Server::start(Flavor::Redis70));
+    let flood = |tenant| Load::start([(); 4].map(|()| rig.login(tenant)), &["INCR", "n"], 2000);
+    let loads = [flood("light"), flood("heavy")];
+    assert_one_to_three(|| loads.each_ref().map(Load::replies));
+}
+
+#[test]
+fn a_quiet_tenant_does_not_wait_behind_a_backlog() {
+    let rig = Rig::start();
+    let (mut quiet, mut direct) = (rig.login("a1"), rig.server.client());
+    let call = ["EVAL", SLOW_SCRIPT, "1", "n"];
+    let transaction = [encode(&["MULTI"]), encode(&call), encode(&["EXEC"])].concat();
+    for request in [encode(&call), transaction] {
+        rig.login("a").call(&call);
+        let mut noisy = [(); 8].map(|()| rig.login("a"));
+        noisy.iter_mut().for_each(|client| client.write(&request.repeat(100)));
+        let mut done = || direct.run("GET tenant:a:n").text().parse::<u32>().unwrap();
+        let before = done();
+        (0..5).for_each(|_| assert!(quiet.run("GET k").is_null()));
+        assert!(done() - before < 400);
+        eventually("the backlog has run", || done() % 801 == 0);
+    }
+}
+
+#[test]
+fn a_command_that_turns_slow_is_charged_its_true_time() {
+    let rig = Rig::start();
+    let mut client = rig.login("a");
+    client.pipeline(vec![vec!["BITCOUNT", "k"]; 100]);
+    assert_eq!(client.run("SETBIT k 100000000 1").int(), 0);
+    let charged = || rig.gateway.status().tenants[0].totals.server_time_ns as f64 / 1000.0;
+    let taken = || statistic(&rig.server, "bitcount", "usec") as f64;
+    (0..40).for_each(|_| assert_eq!(client.run("BITCOUNT k").int(), 1));
+    client.run("PING");
+    let before = (charged(), taken());
+    (0..200).for_each(|_| assert_eq!(client.run("BITCOUNT k").int(), 1));
+    client.run("PING");
+    let ratio = (charged() - before.0) / (taken() - before.1);
+    assert!((0.95..1.5).contains(&ratio), "{ratio}");
+}
+
+#[test]
+fn a_walk_is_charged_to_its_tenant() {
+    let rig = Rig::start();
+    crate::rig::fill(&mut rig.login("a1"), "key", 50_000);
+    let mut client = rig.login("a");
+    assert_eq!(client.run("KEYS *"), Value::Array(Vec::new()));
+    client.run("PING");
+    let charged = rig.gateway.status().tenants[0].totals.server_time_ns / 1000;
+    assert!(charged > 2000, "{charged} microseconds");
+}
+
+#[test]
+fn work_that_was_lost_with_a_server_leaves_the_window() {
+    let mut rig = Rig::start();
+    let mut clients = ["a", "a1"].map(|tenant| rig.login(tenant));
+    for _ in 0..3 {
+        rig.server.client().ok("CLIENT PAUSE 60000");
+        clients.iter_mut().for_each(|client| client.write(&b"SUNION s\r\nINCR n\r\n".repeat(2000)));
+        rig.server.restart();
+        for client in &mut clients {
+            (0..4000).for_each(|_| drop(client.read()));
+            eventually("the server is back", || client.run("SET k v") == Value::ok());
+        }
+    }
+}
+
+#[test]
+fn blocked_clients_take_no_room_in_the_window() {
+    let rig = Rig::start();
+    let mut neighbour = rig.login("a1");
+    let mut blocked = Vec::from_iter((0..20).map(|_| rig.login("a")));
+    let key = "k".repeat(1 << 20);
+    blocked.iter_mut().for_each(|client| client.write(&encode(&["BLPOP", &key, "0"])));
+    rig.wait_for_blocked(20);
+    assert_eq!(neighbour.call(&["EVAL", SLOW_SCRIPT, "1", "n"]).int(), 1);
+}
