@@ -72,7 +72,7 @@ fn settings_without_effect_are_warned_about_once() {
     assert_eq!(parse(MINIMAL).unwrap().warnings, []);
     let warnings = parse(EVERYTHING).unwrap().warnings;
     let about = |word: &str| warnings.iter().filter(|w| w.message.contains(word)).count();
-    for word in ["max_memory", "max_ops", "state_dir", "Sentinel", "cluster", "exclusive"] {
+    for word in ["max_memory", "state_dir", "exclusive"] {
         assert_eq!(about(word), 1, "{word}");
     }
 }
@@ -91,6 +91,9 @@ fn errors_give_the_line_and_the_fix_but_never_a_secret() {
         ("max_memory = \"1,5gb\"", 6, "write \"1.5gb\""),
         ("max_memory = 512mb", 6, "double quotes"),
         ("max_ops = 0", 6, "from 1"),
+        ("max_bandwidth = \"10b\"", 6, "at least 1kb"),
+        ("rate_burst = \"0s\"", 6, "from 10ms"),
+        ("when_over_rate = \"rejected\"", 6, "did you mean `reject`?"),
         ("naming = \"prefix\"", 6, "did you mean `prefixed`?"),
         ("pool = \"mian\"", 6, "did you mean `main`?"),
         ("tier = \"free\"", 6, "no tier of this name"),

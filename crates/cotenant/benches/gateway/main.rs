@@ -3,7 +3,9 @@
 //! Arguments choose the parts to run, by the names in `main`; by default, all.
 
 mod cluster;
+mod limits;
 mod load;
+mod neighbours;
 mod proxies;
 mod tls;
 
@@ -26,6 +28,12 @@ fn main() {
     }
     if wants("idle") {
         compare_with_idle_connections(&server, &ours);
+    }
+    if wants("limits") {
+        limits::compare(&server, &ours);
+    }
+    if wants("neighbours") {
+        neighbours::run();
     }
     if wants("tls") {
         tls::compare_sides();

@@ -32,7 +32,12 @@ impl Proxy {
 
     /// The `sections` declare at least `tenant0`.
     pub fn cotenant_of(server: &Server, name: &'static str, sections: &str) -> Self {
-        let config = format!("listen = '127.0.0.1:PORT'\nworkers = 1\n{sections}");
+        Self::cotenant_by_default(server, name, &format!("workers = 1\n{sections}"))
+    }
+
+    /// With a worker for each core, unless the `settings` say otherwise.
+    pub fn cotenant_by_default(server: &Server, name: &'static str, settings: &str) -> Self {
+        let config = format!("listen = '127.0.0.1:PORT'\n{settings}");
         let mut command = Command::new(env!("CARGO_BIN_EXE_cotenant"));
         let proxy = Self::start(name, server, command.args(["serve", "--config"]), &config);
         Self { login: Some(("tenant0", "secret")), ..proxy }

@@ -33,7 +33,7 @@ pub(super) fn warnings(source: &Source, file: &File) -> Vec<Diagnostic> {
             warn(stringify!($setting), spans.min_by_key(|span| span.start));
         )+};
     }
-    of_tiers_and_tenants!(max_memory, max_ops, when_full, weight);
+    of_tiers_and_tenants!(max_memory, when_full);
 
     let pool_lists = file.tiers.values().flat_map(|tier| &tier.pools);
     warnings.extend(pool_lists.filter(|pools| pools.get_ref().len() > 1).map(|pools| {
