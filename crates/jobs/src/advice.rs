@@ -1,6 +1,12 @@
 //! Which tenants have outgrown their shared pool, and where tenants should go.
 
+use cotenant_pools::Pool;
+use cotenant_resp::{Commands, Frames};
+use cotenant_tenancy::config;
 use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::info::Info;
 
 /// The part of a pool above which a tenant is better off elsewhere.
 const LARGE_SHARE: f64 = 0.1;
@@ -18,6 +24,30 @@ pub struct PoolUse {
     /// Its servers' `maxmemory`, if they have one.
     pub capacity_bytes: Option<u64>,
     pub used_bytes: u64,
+}
+
+impl PoolUse {
+    pub async fn read(name: &str, settings: &config::Pool) -> Self {
+        let infos = memory_of(Pool::start(name, settings, "cotenant-check").client()).await;
+        let all = |field| infos.iter().flatten().map(move |info| info.number(field));
+        Self {
+            name: name.into(),
+            is_exclusive: settings.exclusive,
+            is_up: infos.is_ok(),
+            capacity_bytes: (all("maxmemory").min() > Some(0)).then(|| all("maxmemory").sum()),
+            used_bytes: all("used_memory").sum(),
+        }
+    }
+}
+
+async fn memory_of(mut client: cotenant_pools::Client) -> Result<Vec<Info>> {
+    let mut infos = Vec::new();
+    for at in client.pool.layout().await?.primaries() {
+        let reply = client.call_on(at, &Commands::one(&["INFO", "memory"])).await?;
+        let text = Frames::new(&reply).find_map(|info| info.text());
+        infos.push_mut(Info::default()).add(text.unwrap_or_default());
+    }
+    Ok(infos)
 }
 
 #[derive(Clone, Debug)]

@@ -17,15 +17,15 @@ pub enum Order {
 
 /// The job's first step is the preflight, so a move that cannot work fails there.
 pub async fn start(host: &impl Registry, to: &Place, options: &Options) -> Result<Record> {
+    require_sane_pause(options.max_pause_ms)?;
+    require_no_move(&host.record())?;
     let from = host.place().await?;
     if from == *to {
         return Err(Error::Failed(format!("the tenant is on pool {} already", to.pool)));
     }
     let change = |record: &mut Record| {
         require_known_format(record)?;
-        if let Some(other) = record.under_way() {
-            return Err(Error::Failed(format!("a move to pool {} is under way", other.to.pool)));
-        }
+        require_no_move(record)?;
         record.latest = Some(Move {
             number: record.latest.as_ref().map_or(1, |latest| latest.number + 1),
             from: from.clone(),
@@ -60,6 +60,7 @@ pub async fn order(host: &impl Registry, order: Order) -> Result<Record> {
             (_, None) => return refuse("no move is under way"),
             (Order::Abort, Some(job)) => job.is_aborting = true,
             (Order::CutOver { max_pause_ms }, Some(Move { options, .. })) => {
+                max_pause_ms.map_or(Ok(()), require_sane_pause)?;
                 options.stop_before_cutover = false;
                 options.max_pause_ms = max_pause_ms.unwrap_or(options.max_pause_ms);
             }
@@ -72,4 +73,14 @@ pub async fn order(host: &impl Registry, order: Order) -> Result<Record> {
 fn require_known_format(record: &Record) -> Result<()> {
     let later = || Error::Failed("a later version of cotenant has moved this tenant".into());
     (record.format == FORMAT).then_some(()).ok_or_else(later)
+}
+
+pub(super) fn require_no_move(record: &Record) -> Result<()> {
+    let Some(other) = record.under_way() else { return Ok(()) };
+    Err(Error::Failed(format!("a move to pool {} is under way", other.to.pool)))
+}
+
+fn require_sane_pause(max_pause_ms: u64) -> Result<()> {
+    let insane = || Error::Failed("the longest pause must be from 1 ms to 1 minute".into());
+    (1..=60_000).contains(&max_pause_ms).then_some(()).ok_or_else(insane)
 }

@@ -8,6 +8,8 @@ use tokio::time::{Instant, sleep, timeout_at};
 use super::bypass::Bypass;
 use super::continuity::Continuity;
 use super::mover::{Mover, Stop, save};
+use super::rounds::VERY_BIG_BYTES;
+use super::script_log::ScriptLog;
 use super::{Gateways, Phase};
 use crate::{Error, Pace};
 
@@ -30,20 +32,14 @@ impl<H: Gateways> Mover<'_, H> {
             if self.wait_for_the_word(verified).await? {
                 failures = 0;
             }
-            self.enter(Phase::CuttingOver).await?;
             while !self.bypass.has_watched_enough() && self.bypass.evidence().is_none() {
                 self.idle(IDLE_ROUND_EVERY).await?;
             }
-            let obstacle = match self.converge().await? {
-                _ if self.bypass.evidence().is_some() => None,
-                Some(obstacle) => Some(obstacle),
-                None => match self.pause_and_switch(verified).await? {
-                    None => return Ok(()),
-                    obstacle => obstacle,
-                },
-            };
+            let Some(obstacle) = self.try_once(verified).await? else { return Ok(()) };
+            // Slots that have moved look like writes that bypass the gateways.
+            self.require_continuity(verified).await?;
             failures += 1;
-            self.job.obstacle = self.bypass.evidence().or(obstacle);
+            self.job.obstacle = Some(obstacle);
             self.round_pace = self.job.options.pace;
             if failures >= ATTEMPTS || self.bypass.evidence().is_some() {
                 self.ask_for_the_word().await?;
@@ -54,10 +50,23 @@ impl<H: Gateways> Mover<'_, H> {
         }
     }
 
+    /// Returns why it has not switched, if it has not.
+    async fn try_once(&mut self, verified: &Continuity) -> Result<Option<String>, Stop> {
+        if let Some(evidence) = self.bypass.evidence() {
+            return Ok(Some(evidence));
+        }
+        self.enter(Phase::CuttingOver).await?;
+        let too_slow = self.converge().await?;
+        match self.bypass.evidence().or(too_slow) {
+            None => self.pause_and_switch(verified).await,
+            obstacle => Ok(obstacle),
+        }
+    }
+
     /// Keeps the target up to date for a while.
     async fn idle(&mut self, time: Duration) -> Result<(), Stop> {
-        let until = Instant::now() + time;
-        while Instant::now() < until {
+        let started = Instant::now();
+        while started.elapsed() < time {
             sleep(IDLE_ROUND_EVERY).await;
             self.round().await?;
         }
@@ -83,13 +92,13 @@ impl<H: Gateways> Mover<'_, H> {
     }
 
     async fn ask_for_the_word(&mut self) -> Result<(), Error> {
-        self.job.phase = Phase::Waiting;
         let (tenant, obstacle) = (self.host.tenant().as_str(), self.job.obstacle.as_deref());
         tracing::warn!(tenant, obstacle, "a migration has stopped before its cutover");
         save(self.host, self.job, |record| {
             record.latest.iter_mut().for_each(|it| it.options.stop_before_cutover = true);
         })
-        .await
+        .await?;
+        self.enter(Phase::Waiting).await
     }
 
     /// Returns whether it had to wait. The operator may have changed the longest pause too.
@@ -110,6 +119,7 @@ impl<H: Gateways> Mover<'_, H> {
         // The word says that what was found has been dealt with. It is looked for afresh.
         if has_waited || self.job.phase == Phase::Waiting {
             self.job.obstacle = None;
+            self.enter(Phase::Verifying).await?;
             if self.bypass.evidence().is_some() {
                 self.bypass = Bypass::new(self.source.is_exclusive());
             }
@@ -122,6 +132,12 @@ impl<H: Gateways> Mover<'_, H> {
     async fn converge(&mut self) -> Result<Option<String>, Stop> {
         let (limit, mut before, mut stalled) = (self.job.options.max_pause(), Duration::MAX, 0);
         loop {
+            let is_blind = self.watch.had_unseen_scripts || self.watch.backlog.has_unseen_scripts;
+            if is_blind && self.rewritten_bytes > VERY_BIG_BYTES && self.script_log.is_none() {
+                // The sooner it is over, the better for the server.
+                self.round_pace = Pace::UNPACED;
+                self.script_log = ScriptLog::open(&self.source).await?;
+            }
             let (was_unpaced, took) = (self.round_pace == Pace::UNPACED, self.round().await?);
             let is_shrinking = took < before / 4 * 3;
             if took < limit / 2 && (took <= SHORT_ROUND || was_unpaced && !is_shrinking) {

@@ -23,8 +23,10 @@ mod passes;
 mod place;
 mod preflight;
 mod record;
+mod request;
 mod rounds;
 mod run;
+mod script_log;
 mod watch;
 
 pub use control::{Order, order, start};
@@ -32,4 +34,5 @@ pub use cotenant_pools::state::Place;
 pub use host::{Gateways, Registry};
 pub use preflight::{Finding, Preflight, preflight};
 pub use record::{Move, OldCopy, Options, Phase, Progress, Record};
+pub use request::{Request, Whereabouts};
 pub use run::run;

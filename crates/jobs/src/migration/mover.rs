@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::bypass::Bypass;
 use super::feed::Feed;
+use super::script_log::ScriptLog;
 use super::watch::{Located, Watch};
 use super::{Gateways, Move, Phase, Record};
 use crate::info::Info;
@@ -54,6 +55,9 @@ pub(super) struct Mover<'a, H> {
     pub is_holding: bool,
     /// A key that has taken most of the last round.
     pub slowest_key: Option<String>,
+    /// Of the big keys that have changed as a whole, in the last round.
+    pub rewritten_bytes: u64,
+    pub script_log: Option<ScriptLog>,
     feed: Feed,
     /// An exclusive source's databases that have had keys.
     databases_in_use: BTreeSet<u8>,
@@ -85,6 +89,8 @@ impl<'a, H: Gateways> Mover<'a, H> {
             next_round_at: now,
             is_holding: false,
             slowest_key: None,
+            rewritten_bytes: 0,
+            script_log: None,
             feed,
             databases_in_use: BTreeSet::from([0]),
             collected_at: now,
@@ -142,7 +148,11 @@ impl<'a, H: Gateways> Mover<'a, H> {
     /// Adds to the backlog every change made before this call.
     pub async fn collect(&mut self) -> Result<(), Stop> {
         let reported = self.feed.take().await?;
-        let journal = self.host.drain_journals().await?;
+        let mut journal = self.host.drain_journals().await?;
+        if let Some(log) = &mut self.script_log {
+            journal.has_unseen_scripts &= !log.is_continuous;
+            journal.merge(log.take(&self.source).await?);
+        }
         if !reported.keys.is_empty() {
             self.note_databases_in_use().await?;
         }
@@ -157,6 +167,10 @@ impl<'a, H: Gateways> Mover<'a, H> {
         let located: Located = reported.keys.iter().filter_map(locate).collect();
         let visible = self.source.namespace.channels().visible();
         let observed = self.watch.observe(&reported, located, journal, visible);
+
+        if let Some(log) = self.script_log.as_mut().filter(|log| !log.is_continuous) {
+            (log.is_continuous, self.watch.had_unseen_scripts) = (true, false);
+        }
 
         let progress = &mut self.job.progress;
         progress.backlog_keys = self.watch.backlog.keys.len() as u64;
@@ -190,6 +204,9 @@ impl<'a, H: Gateways> Mover<'a, H> {
     }
 
     pub async fn enter(&mut self, phase: Phase) -> Result<(), Error> {
+        if phase != Phase::CuttingOver && self.script_log.take().is_some() {
+            self.watch.had_unseen_scripts = true;
+        }
         if std::mem::replace(&mut self.job.phase, phase) != phase {
             let (tenant, phase) = (self.host.tenant().as_str(), phase.as_str());
             tracing::info!(tenant, phase, "a migration goes on");

@@ -80,7 +80,7 @@ impl Move {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
+#[serde(default, deny_unknown_fields)]
 pub struct Options {
     pub pace: Pace,
     /// The longest that requests may wait at the cutover.

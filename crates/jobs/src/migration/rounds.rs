@@ -13,6 +13,7 @@ use crate::{Change, Error, Pace};
 
 /// A larger key is patched if only a part of it has changed. That takes several calls.
 const PATCH_BYTES: u64 = 32 << 10;
+pub(super) const VERY_BIG_BYTES: u64 = 1 << 20;
 const ROUND_EVERY: Duration = Duration::from_millis(250);
 /// A longer round is falling behind the writes.
 const LONG_ROUND: Duration = Duration::from_secs(1);
@@ -64,6 +65,7 @@ impl<H: Gateways> Mover<'_, H> {
         let mut suspects = std::mem::take(&mut self.suspects);
         suspects.retain(|key, _| !changes.contains_key(key));
 
+        self.rewritten_bytes = 0;
         self.job.progress.caught_up_keys += changes.len() as u64;
         for (database, names) in self.steps(changes.keys()) {
             let mut items = self.source.measure(database, names).await?;
@@ -77,7 +79,7 @@ impl<H: Gateways> Mover<'_, H> {
                 let (key, began) = ((database, item.name.clone()), Instant::now());
                 match &changes[&key] {
                     Change::Part(part) => self.patch(database, item, part).await?,
-                    Change::Whole => _ = self.reconcile(database, item).await?,
+                    Change::Whole => self.rewrite(&key, item).await?,
                 }
                 slowest = slowest.max(Some((began.elapsed(), key.1)));
             }
@@ -90,6 +92,16 @@ impl<H: Gateways> Mover<'_, H> {
             self.target.set_libraries(&libraries).await?;
         }
         self.recheck(suspects).await
+    }
+
+    /// A very big key is left until the cutover, or it might be read again in every round.
+    async fn rewrite(&mut self, key: &Key, item: Item) -> Result<(), Stop> {
+        self.rewritten_bytes += item.bytes;
+        if item.bytes > VERY_BIG_BYTES && self.job.phase != Phase::CuttingOver {
+            self.watch.backlog.add(key.clone(), Change::Whole);
+            return Ok(());
+        }
+        self.reconcile(key.0, item).await.map(drop)
     }
 
     fn steps<'k>(&self, keys: impl Iterator<Item = &'k Key>) -> Vec<(u8, Vec<Vec<u8>>)> {

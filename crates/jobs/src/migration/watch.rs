@@ -18,7 +18,8 @@ pub(super) struct Watch {
     pub backlog: Journal,
     /// The keys of the last journal.
     recent: HashSet<Key>,
-    had_unseen_scripts: bool,
+    /// Whether the next reports may be of scripts that the last journal had.
+    pub had_unseen_scripts: bool,
     /// Keys whose mirrored reads differed in the last journal, for no reason known so far.
     differing: HashSet<Key>,
     expiring_fields: HashSet<Key>,
@@ -104,7 +105,7 @@ impl Watch {
 
     /// Nothing reports what an unseen script does to a stream's groups, so all count as changed.
     pub fn doubt_streams(&mut self) -> Result<()> {
-        if self.backlog.has_unseen_scripts {
+        if std::mem::take(&mut self.backlog.has_unseen_scripts) {
             if self.streams.is_incomplete {
                 let why = "the tenant runs scripts, and has too many streams to check in one pause";
                 return Err(Error::Failed(why.into()));

@@ -1,9 +1,12 @@
 //! Everything arrives, between all kinds of pool and all versions.
 
+use std::thread;
+use std::time::Duration;
+
 use cotenant_jobs::migration::{Options, Order, Phase, Place, Registry};
 use cotenant_jobs::{Pace, UNSWAPPED};
 use cotenant_tenancy::Naming;
-use cotenant_testkit::sample_data::{every_type, words};
+use cotenant_testkit::sample_data::{collection, every_type, words};
 use cotenant_testkit::{Cluster, Flavor, Replicated, Server, Value};
 
 use crate::churn::Churn;
@@ -131,6 +134,27 @@ fn big_keys_that_are_written_all_the_time_are_not_read_again() {
         [None, None]
     );
     churn.finish(&target);
+}
+
+#[test]
+fn a_big_key_that_scripts_write_all_the_time_is_followed_member_by_member() {
+    for flavor in [Flavor::Redis62, Flavor::Redis8, Flavor::Valkey9] {
+        let (servers, host) = ([flavor; 2].map(Server::start), Host::new());
+        let source = host.add("a", &servers[0], "exclusive");
+        let target = host.add("b", &servers[1], "exclusive");
+        let field = |i: u64| vec![i.to_string(), "x".repeat(500)];
+        host.direct(&source).load(collection("HSET big".into(), 3000, field));
+        host.start(&target, &options());
+        let (script, mut count) = ("return redis.call('HSET', 'big', '\"\\255' .. ARGV[1], 1)", 0);
+        while !host.latest().is_at_rest() {
+            count += 1;
+            host.request(0, &["EVAL".into(), script.into(), "0".into(), count.to_string()]);
+            thread::sleep(Duration::from_millis(1));
+        }
+        host.comes_to(Phase::Done);
+        assert_eq!(host.direct(&target).run("HLEN big"), Value::Int(3000 + count));
+        assert!(servers[0].client().info("cmdstat_monitor").is_some(), "{flavor:?}");
+    }
 }
 
 #[test]
