@@ -1,12 +1,14 @@
 //! The command line: arguments in, rendering out.
 
-#[allow(dead_code)]
 mod admin_client;
 mod analysis;
+mod confirm;
 mod gateway;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod migrate;
 mod output;
+mod tenant;
 
 use std::io;
 use std::process::ExitCode;
@@ -25,6 +27,11 @@ struct Cli {
 enum Command {
     #[command(flatten)]
     Gateway(gateway::Command),
+    /// Act on one tenant
+    #[command(subcommand)]
+    Tenant(Box<tenant::Command>),
+    /// Move a tenant to another pool while it is in use
+    Migrate(Box<migrate::Flags>),
     /// Many tenants on a shared Kafka topic
     #[cfg(feature = "kafka")]
     #[command(subcommand)]
@@ -36,6 +43,8 @@ enum Command {
 fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Gateway(command) => gateway::run(command),
+        Command::Tenant(command) => tenant::run(*command),
+        Command::Migrate(flags) => migrate::run(&flags),
         #[cfg(feature = "kafka")]
         Command::Kafka(command) => kafka::run(*command),
         Command::Analysis(command) => analysis::run(command),

@@ -7,7 +7,7 @@ mod flags;
 mod gate;
 mod html;
 mod keys;
-mod progress;
+pub mod progress;
 mod prose;
 mod scan;
 mod sections;

@@ -11,6 +11,8 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 use cotenant_tenancy::config::Config;
 
+pub use serve::runtime;
+
 #[derive(Subcommand)]
 pub enum Command {
     /// Start a local server, a gateway and three busy tenants, and print URLs to try

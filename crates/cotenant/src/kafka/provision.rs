@@ -1,6 +1,5 @@
 //! `cotenant kafka plan` and `apply`.
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
@@ -11,6 +10,7 @@ use cotenant_tenancy::config::kafka::{Access, QuotaBy, QuotaSection, TopicSectio
 
 use super::reader::{partitions, replicas};
 use super::setup::{AdminFlag, ClusterFlags, Declared, Setup};
+use crate::confirm::confirm;
 use crate::output::{self, FormatFlag};
 
 #[derive(Args)]
@@ -60,15 +60,8 @@ pub async fn apply(ApplyFlags { yes, plan: flags }: ApplyFlags) -> Result<()> {
     let changes = plan.changes();
     let doomed = changes.iter().filter(|change| change.action == Action::Delete);
     let doomed: Vec<&str> = doomed.map(|change| change.name.as_str()).collect();
-    if !doomed.is_empty() && !yes {
-        let doomed = doomed.join(", ");
-        ensure!(io::stdin().is_terminal(), "this would delete {doomed}: confirm with --yes");
-        eprint!("Delete {doomed}, with all records? [y/N] ");
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(
-            ["y", "yes"].contains(&answer.trim().to_lowercase().as_str()),
-            "nothing was changed"
-        );
+    if !doomed.is_empty() {
+        confirm(&format!("delete {}, with all records", doomed.join(", ")), yes)?;
     }
     plan.apply().await?;
     output::print(flags.output.format, &changes)?;

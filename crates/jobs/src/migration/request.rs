@@ -33,9 +33,8 @@ impl Request {
             KeyLayout::Plain | KeyLayout::Bare => configured,
         });
         let layout = KeyLayout::on(&pool, placement);
-        if self.placement.is_some() && matches!(layout, KeyLayout::Plain | KeyLayout::Bare) {
-            let why = format!("a placement is for a shared cluster, which pool {} is not", self.to);
-            return Err(Error::Failed(why));
+        if self.placement == Some(Placement::Spread) && layout == KeyLayout::Plain {
+            return Err(Error::Failed(format!("pool {} is not a cluster to spread over", self.to)));
         }
         Ok(Place { pool: self.to.clone(), layout, naming: self.naming.unwrap_or(from.naming) })
     }
