@@ -5,6 +5,7 @@
 mod metrics;
 mod tenants;
 mod tls;
+mod usage;
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use axum::routing::get;
 use axum::{Json, Router};
 use cotenant_gateway::Gateway;
 use cotenant_tenancy::{PasswordHash, Secret};
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use serde_json::json;
 use tokio::net::TcpListener;
 
@@ -25,6 +26,7 @@ use tokio::net::TcpListener;
 pub struct Admin {
     gateway: Arc<Gateway>,
     token: Arc<RwLock<Option<PasswordHash>>>,
+    chosen: Arc<Mutex<metrics::Chosen>>,
     /// To be set before it serves.
     pub tls: Option<Arc<cotenant_tls::Server>>,
 }
@@ -32,7 +34,7 @@ pub struct Admin {
 impl Admin {
     /// It accepts no token until it is given one.
     pub fn new(gateway: Arc<Gateway>) -> Self {
-        Self { gateway, token: Arc::default(), tls: None }
+        Self { gateway, token: Arc::default(), chosen: Arc::default(), tls: None }
     }
 
     pub fn set_token(&self, token: Option<&Secret>) {
@@ -43,6 +45,7 @@ impl Admin {
         let routes = Router::new()
             .merge(metrics::routes())
             .merge(tenants::routes())
+            .merge(usage::routes())
             .fallback(async || error(StatusCode::NOT_FOUND, "there is no such route"))
             .layer(middleware::from_fn_with_state(self.clone(), require_token))
             .route("/healthz", get(async || "alive\n"))

@@ -18,6 +18,7 @@
 
 mod accept;
 mod backend;
+mod billing;
 mod buffer;
 mod client;
 mod control;
@@ -45,13 +46,15 @@ use std::thread::{self, JoinHandle};
 pub use cotenant_commands::policy::check_names;
 use cotenant_tenancy::TenantId;
 use cotenant_tenancy::config::Config;
+use cotenant_usage::{Query, Report, TooManyLines};
 use parking_lot::Mutex;
 
 use accept::Acceptor;
+pub use billing::UsageStatus;
 use control::Control;
 use directory::Directory;
 use shared::Shared;
-pub use stats::{Incidents, LATENCY_BOUNDS, Limit, SlowEntry, TenantStats, Totals};
+pub use stats::{Incidents, LATENCY_BOUNDS, Limit, SlowEntry, Totals};
 pub use status::{NodeStatus, PoolStatus, Status, TenantStatus};
 use worker::Worker;
 
@@ -89,6 +92,7 @@ impl Gateway {
             config.workers.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
         let (shared, inboxes) = Shared::new(name, control.handle.clone(), directory, count)?;
         fairness::start_gossip(&shared);
+        shared.control.spawn(billing::keep_saving(Arc::downgrade(&shared)));
         let acceptor = Acceptor::start(shared.clone(), config)?;
         let workers = inboxes.into_iter().map(|inbox| {
             let shared = shared.clone();
@@ -121,10 +125,15 @@ impl Gateway {
         self.shared.draining.store(true, Relaxed);
         drop(self.acceptor.lock().take());
         self.shared.tell_workers(Worker::begin_drain);
-        for worker in self.workers.lock().drain(..) {
+        let workers = &mut *self.workers.lock();
+        if workers.is_empty() {
+            return;
+        }
+        for worker in workers.drain(..) {
             // A worker that panicked has reported it.
             let _ = worker.join();
         }
+        billing::save_for_the_last_time(&self.shared);
     }
 
     pub fn is_draining(&self) -> bool {
@@ -134,6 +143,11 @@ impl Gateway {
     /// The names of the other gateways that it is in touch with.
     pub fn peers(&self) -> Vec<String> {
         self.shared.fleet.peers()
+    }
+
+    /// Of all gateways, priced by this one's file.
+    pub async fn usage(&self, query: Query) -> Result<Report, TooManyLines> {
+        billing::report(self.shared.clone(), query).await
     }
 
     pub fn has_tenant(&self, id: &str) -> bool {

@@ -13,10 +13,12 @@ use mio::{Poll, Waker};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
 
+use crate::billing::Usage;
 use crate::client::Reason;
 use crate::directory::Directory;
 use crate::fairness::Schedulers;
 use crate::local::LoginThrottle;
+use crate::stats::Roster;
 use crate::worker::{MAILBOX, Worker};
 
 pub type Job = Box<dyn FnOnce(&mut Worker) + Send>;
@@ -28,6 +30,8 @@ pub struct Shared {
     pub control: Handle,
     pub fleet: Arc<Fleet>,
     pub store: Arc<Store>,
+    pub usage: Usage,
+    pub roster: Roster,
     directory: RwLock<Arc<Directory>>,
     pub workers: Vec<Mailbox>,
     /// For clients whose server is not known: before login, or if it was never reached.
@@ -83,6 +87,8 @@ impl Shared {
             control,
             fleet,
             store: store.clone(),
+            usage: Usage::open(&directory),
+            roster: Roster::default(),
             directory: RwLock::new(Arc::new(directory)),
             workers,
             known_commands: Arc::new(Table::known()),
@@ -94,12 +100,12 @@ impl Shared {
             schedulers: Schedulers::default(),
         };
         shared.use_pools();
+        shared.meter_tenants();
         shared.control.spawn(async move { store.run().await });
         Ok((Arc::new(shared), inboxes))
     }
 
     /// `None` without a shared pool, and for a moment at the very first start.
-    #[allow(dead_code)]
     pub fn state_pool(&self) -> Option<Arc<cotenant_pools::Pool>> {
         self.store.pool()
     }
@@ -114,6 +120,13 @@ impl Shared {
         self.store.configure(Candidates { pools, named, may_move: true });
     }
 
+    /// To be called whenever the directory has changed.
+    fn meter_tenants(&self) {
+        let directory = self.directory();
+        self.usage.follow(&directory);
+        self.roster.follow(&directory);
+    }
+
     pub fn directory(&self) -> Arc<Directory> {
         self.directory.read().clone()
     }
@@ -124,6 +137,7 @@ impl Shared {
         }
         *self.directory.write() = Arc::new(directory);
         self.use_pools();
+        self.meter_tenants();
     }
 
     pub fn tell_workers(&self, job: impl FnOnce(&mut Worker) + Clone + Send + 'static) {

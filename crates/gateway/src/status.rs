@@ -17,6 +17,12 @@ pub struct Status {
     pub disconnects: BTreeMap<&'static str, u64>,
     pub pools: Vec<PoolStatus>,
     pub tenants: Vec<TenantStatus>,
+    /// Of all tenants, also those that have been removed.
+    pub totals: Totals,
+    pub incidents: Incidents,
+    pub usage: crate::UsageStatus,
+    /// How many tenants get metrics of their own.
+    pub metrics_tenants: usize,
 }
 
 #[derive(Debug, Serialize)]
@@ -102,6 +108,7 @@ impl Status {
         });
         let mut tenants: Vec<_> = tenants.collect();
         tenants.sort_by(|a, b| a.id.cmp(&b.id));
+        let (totals, incidents) = shared.roster.sums();
         let disconnects = shared.disconnects.lock().clone();
         Self {
             clients: shared.workers.iter().map(|worker| worker.clients.load(Relaxed)).sum(),
@@ -112,6 +119,10 @@ impl Status {
                 .collect(),
             pools: pools.collect(),
             tenants,
+            totals,
+            incidents,
+            usage: shared.usage.status(shared),
+            metrics_tenants: directory.file.metrics_tenants,
         }
     }
 }

@@ -40,7 +40,7 @@ struct State {
 }
 
 pub struct Archive {
-    folder: Folder,
+    folder: Option<Folder>,
     state: Mutex<State>,
 }
 
@@ -55,10 +55,10 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) 
 
 impl Archive {
     /// Finds the sheets of earlier runs. The folder is made when there is something to keep.
-    pub fn open(folder: PathBuf) -> Self {
-        let folder = Folder(folder);
-        let sheets = folder.list().unwrap_or_else(|error| {
-            tracing::warn!(folder = %folder.0.display(), %error, "cannot read the local usage");
+    pub fn open(folder: Option<PathBuf>) -> Self {
+        let folder = folder.map(Folder);
+        let sheets = folder.as_ref().map_or(Ok(Vec::new()), Folder::list).unwrap_or_else(|error| {
+            tracing::warn!(%error, "cannot read the usage in the state_dir");
             Vec::new()
         });
         // The newest are the likeliest to be missing from the pool, so they do not wait their turn.
@@ -73,11 +73,12 @@ impl Archive {
     /// Blocks. After an error the sheet is still kept, in memory.
     pub fn keep(&self, sheet: &Sheet) -> std::io::Result<()> {
         let bytes = sheet.encode();
-        let written = self.folder.write(&sheet.id, &bytes);
-        let held = written.is_err().then(|| Arc::new(bytes));
+        let written = self.folder.as_ref().map(|folder| folder.write(&sheet.id, &bytes));
+        let is_held = !matches!(written, Some(Ok(())));
+        let held = is_held.then(|| Arc::new(bytes));
         let copies = &mut self.state.lock().copies;
         copies.insert(sheet.id.clone(), Copy { revision: sheet.revision, held, is_shared: false });
-        if written.is_err() {
+        if is_held {
             // What the pool has need not be held, once its hour is over.
             let is_safe = |id: &SheetId, copy: &Copy| copy.is_shared && id.hour < sheet.id.hour;
             copies.retain(|id, copy| copy.held.is_none() || !is_safe(id, copy));
@@ -87,7 +88,7 @@ impl Archive {
                 copies.remove(&oldest);
             }
         }
-        written
+        written.unwrap_or(Ok(()))
     }
 
     /// How many sheets have changes that the pool has not taken.
@@ -111,7 +112,7 @@ impl Archive {
             let (folder, wanted) = (self.folder.clone(), (id.clone(), copy.clone()));
             let Some((sheet, bytes)) = blocking(move || load(&folder, &wanted.0, &wanted.1)).await
             else {
-                tracing::warn!(file = %self.folder.path(&id).display(), "this usage file cannot be read");
+                tracing::warn!(hour = %id.hour, id.writer, "a usage file cannot be read");
                 self.state.lock().copies.remove(&id);
                 continue;
             };
@@ -158,7 +159,10 @@ impl Archive {
             let old = state.copies.extract_if(.., |id, _| id.hour < oldest);
             (self.folder.clone(), old.collect::<Vec<_>>())
         };
-        blocking(move || old.iter().for_each(|(id, _)| folder.remove(id))).await;
+        blocking(move || {
+            old.iter().for_each(|(id, _)| folder.iter().for_each(|folder| folder.remove(id)))
+        })
+        .await;
         Ok(())
     }
 
@@ -206,8 +210,8 @@ impl Archive {
     }
 }
 
-fn load(folder: &Folder, id: &SheetId, copy: &Copy) -> Option<(Sheet, Vec<u8>)> {
-    let bytes = copy.held.as_deref().cloned().or_else(|| folder.read(id).ok())?;
+fn load(folder: &Option<Folder>, id: &SheetId, copy: &Copy) -> Option<(Sheet, Vec<u8>)> {
+    let bytes = copy.held.as_deref().cloned().or_else(|| folder.as_ref()?.read(id).ok())?;
     Some((Sheet::decode(&bytes)?, bytes))
 }
 
@@ -216,7 +220,7 @@ fn add_hour(
     hour: Hour,
     theirs: &[Vec<u8>],
     own: &[(SheetId, Copy)],
-    folder: &Folder,
+    folder: &Option<Folder>,
 ) -> Result<Bill, TooManyLines> {
     let mut sheets: Vec<Option<Sheet>> = theirs.iter().map(|bytes| Sheet::decode(bytes)).collect();
     for (id, copy) in own {

@@ -96,7 +96,7 @@ impl Bill {
         Hour::at(now_seconds.saturating_sub(self.billing.retention.as_secs()))
     }
 
-    pub(crate) fn note_gap(&mut self, why: String) {
+    pub fn note_gap(&mut self, why: String) {
         self.gaps.insert(why);
     }
 

@@ -12,7 +12,7 @@ const EXTENSION: &str = "usage";
 pub(crate) struct Folder(pub PathBuf);
 
 impl Folder {
-    pub fn path(&self, id: &SheetId) -> PathBuf {
+    fn path(&self, id: &SheetId) -> PathBuf {
         self.0.join(format!("{}-{}.{EXTENSION}", id.hour.0, id.writer))
     }
 

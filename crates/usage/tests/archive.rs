@@ -32,7 +32,7 @@ impl Fixture {
     }
 
     fn archive(&self, name: &str) -> Archive {
-        Archive::open(self.dir.path().join(name))
+        Archive::open(Some(self.dir.path().join(name)))
     }
 
     /// All requests on record, and how many gaps are reported.

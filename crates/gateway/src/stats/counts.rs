@@ -2,7 +2,6 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use serde::Serialize;
 
@@ -84,11 +83,6 @@ counters! {
 }
 
 impl Counts {
-    #[inline]
-    pub fn server_time(&self, time: Duration) {
-        self.server_time_ns.add(time.as_nanos() as u64);
-    }
-
     #[inline]
     pub(super) fn observe_latency(&self, micros: u64, requests: u64) {
         let bucket = LATENCY_BOUNDS.iter().take_while(|bound| micros > **bound).count();

@@ -51,6 +51,18 @@ pub struct Incidents {
     pub throttled_us: BTreeMap<&'static str, u64>,
 }
 
+impl std::ops::AddAssign for Incidents {
+    fn add_assign(&mut self, more: Self) {
+        for (ours, theirs) in [
+            (&mut self.refusals, more.refusals),
+            (&mut self.throttles, more.throttles),
+            (&mut self.throttled_us, more.throttled_us),
+        ] {
+            theirs.into_iter().for_each(|(limit, count)| *ours.entry(limit).or_default() += count);
+        }
+    }
+}
+
 #[derive(Default)]
 struct Tally {
     count: u64,

@@ -2,6 +2,7 @@
 
 mod counts;
 mod incidents;
+mod roster;
 mod slowlog;
 mod timing;
 
@@ -13,6 +14,7 @@ use parking_lot::Mutex;
 
 pub use counts::{Counts, LATENCY_BOUNDS, Totals};
 pub use incidents::{Incidents, Limit};
+pub use roster::Roster;
 pub use slowlog::{SlowEntry, SlowLog};
 pub use timing::Timings;
 

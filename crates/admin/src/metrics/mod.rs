@@ -1,0 +1,120 @@
+//! The gateway's status as Prometheus metrics.
+
+mod chosen;
+mod text;
+
+use std::time::Instant;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use cotenant_gateway::{Incidents, Status, TenantStatus, Totals};
+
+use crate::Admin;
+pub use chosen::Chosen;
+use text::{Number, Text};
+
+/// A name after `cotenant_`, its help, and its reading. A name that ends in `_total` is a counter's.
+type Metric<Of, Reading> = (&'static str, &'static str, fn(&Of) -> Reading);
+
+#[rustfmt::skip]
+const OF_GATEWAY: &[Metric<Status, usize>] = &[
+    ("clients", "Open client connections", |s| s.clients),
+    ("buffered_bytes", "Bytes held for clients, against total_buffer", |s| s.buffered_bytes),
+    ("tenants", "Tenants that the gateway knows", |s| s.tenants.len()),
+    ("usage_unshared_records", "Hourly usage records that the state pool lacks", |s| s.usage.unshared),
+    ("usage_saved_locally", "Whether state_dir took the latest usage", |s| s.usage.is_saved_locally.into()),
+    ("usage_saved_in_pool", "Whether the state pool took the latest usage", |s| s.usage.is_saved_in_pool.into()),
+];
+
+/// Each is given for the whole gateway, and as `tenant_<name>` for each chosen tenant.
+#[rustfmt::skip]
+const OF_TOTALS: &[Metric<Totals, Number>] = &[
+    ("connections_total", "Logins", |t| t.connections.into()),
+    ("commands_total", "Requests", |t| t.commands.into()),
+    ("errors_total", "Error replies", |t| t.errors.into()),
+    ("received_bytes_total", "Bytes of requests", |t| t.in_bytes.into()),
+    ("sent_bytes_total", "Bytes of replies and messages", |t| t.out_bytes.into()),
+    ("hits_total", "Values that were asked for and found", |t| t.hits.into()),
+    ("misses_total", "Values that were asked for and not found", |t| t.misses.into()),
+    ("server_seconds_total", "Estimated time on the servers", |t| Number::micros(t.server_time_ns / 1000)),
+];
+
+/// `None` leaves the series out.
+#[rustfmt::skip]
+const OF_TENANT: &[Metric<TenantStatus, Option<u64>>] = &[
+    ("tenant_clients", "Logged-in connections", |t| Some(t.clients as u64)),
+    ("tenant_links", "Backend connections of its own, against tenant_links", |t| Some(t.own_links as u64)),
+    ("tenant_buffered_bytes", "Bytes held, against tenant_buffer", |t| Some(t.buffered_bytes as u64)),
+    ("tenant_cached_script_bytes", "Bytes in its script cache", |t| Some(t.cached_script_bytes as u64)),
+    ("tenant_slow_scripts_total", "Scripts that ran over 100 ms", |t| Some(t.slow_scripts)),
+    ("tenant_slow_requests_total", "Entries made in its slow log", |t| Some(t.slow_requests)),
+    ("tenant_failed_logins_total", "Logins with a wrong password", |t| Some(t.failed_logins)),
+];
+
+/// Like `OF_TOTALS`, with a series for each limit that has been met.
+#[rustfmt::skip]
+const OF_LIMITS: &[Metric<Incidents, Vec<(&str, Number)>>] = &[
+    ("refusals_total", "Requests and logins that were refused", |i| by_limit(&i.refusals, Number::from)),
+    ("throttles_total", "Times that requests had to wait", |i| by_limit(&i.throttles, Number::from)),
+    ("throttled_seconds_total", "How long they waited", |i| by_limit(&i.throttled_us, Number::micros)),
+];
+
+fn by_limit<'a>(
+    counts: impl IntoIterator<Item = (&'a &'static str, &'a u64)>,
+    number: fn(u64) -> Number,
+) -> Vec<(&'static str, Number)> {
+    counts.into_iter().map(|(limit, count)| (*limit, number(*count))).collect()
+}
+
+pub fn routes() -> Router<Admin> {
+    Router::new().route("/metrics", get(prometheus))
+}
+
+async fn prometheus(State(admin): State<Admin>) -> impl IntoResponse {
+    let status = admin.gateway.status();
+    let chosen = admin.chosen.lock().among(&status.tenants, status.metrics_tenants, Instant::now());
+    ([(header::CONTENT_TYPE, text::CONTENT_TYPE)], render(&status, &chosen))
+}
+
+fn render(status: &Status, chosen: &[&TenantStatus]) -> String {
+    let mut text = Text::default();
+    for (name, help, read) in OF_GATEWAY {
+        text.family(name, help).sample(&[], read(status) as u64);
+    }
+    let omitted = (status.tenants.len() - chosen.len()) as u64;
+    text.family("tenants_omitted", "Tenants without series of their own").sample(&[], omitted);
+    text.family("disconnects_total", "Client connections that ended");
+    status.disconnects.iter().for_each(|(why, count)| text.sample(&[("reason", why)], *count));
+    text.family("pool_up", "Whether the pool can be reached");
+    status.pools.iter().for_each(|pool| text.sample(&[("pool", &pool.name)], u64::from(pool.up)));
+
+    let whole = [(Vec::new(), &status.totals, &status.incidents)];
+    let each = chosen.iter().map(|t| (vec![("tenant", t.id.as_str())], &t.totals, &t.incidents));
+    for (prefix, subjects) in [("", &whole[..]), ("tenant_", &Vec::from_iter(each))] {
+        for (name, help, read) in OF_TOTALS {
+            text.family(&format!("{prefix}{name}"), help);
+            subjects.iter().for_each(|(labels, totals, _)| text.sample(labels, read(totals)));
+        }
+        for (name, help, read) in OF_LIMITS {
+            text.family(&format!("{prefix}{name}"), help);
+            for (labels, _, incidents) in subjects {
+                for (limit, number) in read(incidents) {
+                    text.sample(&[&labels[..], &[("limit", limit)]].concat(), number);
+                }
+            }
+        }
+        let help = "From reading a request to having its reply";
+        text.family(&format!("{prefix}request_duration_seconds"), help);
+        subjects.iter().for_each(|(labels, totals, _)| text.latency(labels, totals));
+    }
+    for (name, help, read) in OF_TENANT {
+        text.family(name, help);
+        for (id, value) in chosen.iter().filter_map(|tenant| Some((&tenant.id, read(tenant)?))) {
+            text.sample(&[("tenant", id.as_str())], value);
+        }
+    }
+    text.finish()
+}
