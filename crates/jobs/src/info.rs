@@ -59,8 +59,18 @@ impl Info {
     }
 
     pub fn count_in(&self, database: u32, what: &str) -> Option<u64> {
-        let mut counts = self.text(&format!("db{database}")).split(',');
-        counts.find_map(|count| count.strip_prefix(what)?.strip_prefix('=')?.parse().ok())
+        self.part_of(&format!("db{database}"), what)
+    }
+
+    pub fn replica_offsets(&self) -> impl Iterator<Item = u64> {
+        let replicas = 0..self.number("connected_slaves");
+        replicas.filter_map(|index| self.part_of(&format!("slave{index}"), "offset"))
+    }
+
+    /// From a line such as `db0:keys=1,expires=0`.
+    fn part_of(&self, name: &str, part: &str) -> Option<u64> {
+        let mut parts = self.text(name).split(',');
+        parts.find_map(|it| it.strip_prefix(part)?.strip_prefix('=')?.parse().ok())
     }
 
     /// Those that have been run since the server started, in lower case.

@@ -93,6 +93,15 @@ impl Keyspace {
         })
     }
 
+    /// For a key that `locate` does not find. Leaving it behind would lose data.
+    pub(crate) fn outside(&self, stored: &[u8]) -> Error {
+        let (pool, name) = (&self.pool.name, String::from_utf8_lossy(stored));
+        Error::Failed(format!(
+            "the key {name:?} on pool {pool} is in none of the tenant's databases, and cannot be \
+             copied. If it is a part of a split key, merge that first"
+        ))
+    }
+
     /// A key as the tenant names it, for a message.
     pub(crate) fn show(&self, name: &[u8]) -> String {
         let whole = [self.namespace.channels().visible(), name].concat();

@@ -34,7 +34,8 @@ impl Keyspace {
     pub(crate) async fn scan(&mut self, cursor: &mut Cursor) -> Result<Option<Keys>> {
         let Some((found_in, stored)) = self.scan_stored(cursor).await? else { return Ok(None) };
         let mut keys = Keys::new();
-        for (database, name) in stored.iter().filter_map(|key| self.locate(found_in, key)) {
+        for key in &stored {
+            let (database, name) = self.locate(found_in, key).ok_or_else(|| self.outside(key))?;
             keys.entry(database).or_default().push(name.to_vec());
         }
         Ok(Some(keys))

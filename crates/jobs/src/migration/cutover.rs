@@ -11,6 +11,7 @@ use super::mover::{Mover, Stop, save};
 use super::rounds::VERY_BIG_BYTES;
 use super::script_log::ScriptLog;
 use super::{Gateways, Phase};
+use crate::info::Info;
 use crate::{Error, Pace};
 
 const IDLE_ROUND_EVERY: Duration = Duration::from_millis(50);
@@ -20,12 +21,14 @@ const SHORT_ROUND: Duration = Duration::from_millis(10);
 const STALLED_ROUNDS: u32 = 10;
 /// Before it leaves the decision to the operator.
 const ATTEMPTS: u32 = 12;
+const REPLICA_PATIENCE: Duration = Duration::from_secs(60);
 const FIRST_BACKOFF: Duration = Duration::from_millis(100);
 const LONGEST_BACKOFF: Duration = Duration::from_secs(3);
 
 impl<H: Gateways> Mover<'_, H> {
     /// `verified` is from before the last verification began.
     pub(super) async fn cut_over(&mut self, verified: &Continuity) -> Result<(), Stop> {
+        self.wait_for_replicas().await?;
         self.mirror().await?;
         let mut failures = 0;
         loop {
@@ -69,6 +72,23 @@ impl<H: Gateways> Mover<'_, H> {
         while started.elapsed() < time {
             sleep(IDLE_ROUND_EVERY).await;
             self.round().await?;
+        }
+        Ok(())
+    }
+
+    /// A replica that is still taking in the copy would lose it in a failover after the switch.
+    async fn wait_for_replicas(&mut self) -> Result<(), Stop> {
+        let copied = Info::read_all(&mut self.target, &["replication"]).await?;
+        let started = Instant::now();
+        while started.elapsed() < REPLICA_PATIENCE {
+            let now = Info::read_all(&mut self.target, &["replication"]).await?;
+            let is_behind = |(then, now): (&Info, &Info)| {
+                now.replica_offsets().any(|offset| offset < then.number("master_repl_offset"))
+            };
+            if !copied.iter().zip(&now).any(is_behind) {
+                break;
+            }
+            self.idle(IDLE_ROUND_EVERY).await?;
         }
         Ok(())
     }

@@ -157,14 +157,15 @@ impl<'a, H: Gateways> Mover<'a, H> {
             self.note_databases_in_use().await?;
         }
         let locate = |stored: &Vec<u8>| {
-            let (database, name) = self.source.locate(0, stored)?;
+            let (database, name) =
+                self.source.locate(0, stored).ok_or_else(|| self.source.outside(stored))?;
             let is_known = !self.source.is_exclusive();
-            Some((
+            Ok((
                 if is_known { [database].into() } else { self.databases_in_use.clone() },
                 name.into(),
             ))
         };
-        let located: Located = reported.keys.iter().filter_map(locate).collect();
+        let located: Located = reported.keys.iter().map(locate).collect::<Result<_, Error>>()?;
         let visible = self.source.namespace.channels().visible();
         let observed = self.watch.observe(&reported, located, journal, visible);
 

@@ -204,6 +204,33 @@ fn a_move_waits_while_its_source_is_resharded() {
 }
 
 #[test]
+fn a_key_of_the_tenant_s_that_is_in_no_database_is_never_left_behind() {
+    let (servers, host, _, target) = pair("shared");
+    host.start(&target, &stopping());
+    host.comes_to(Phase::Waiting);
+    servers[0].client().ok("SET tenant:acme@part 1");
+    eventually("it has failed", || host.latest().phase == Phase::Failed);
+    host.wait_for_purge();
+    host.start(&target, &options());
+    assert!(host.comes_to(Phase::Failed).obstacle.unwrap().contains("tenant:acme@part"));
+}
+
+#[test]
+fn the_cutover_waits_for_the_target_s_replica() {
+    let (servers, host, source, target) = pair("shared");
+    let mut replica = servers[1].start_replica(&[]);
+    replica.process().freeze();
+    host.direct(&source).run("SET k v");
+    host.start(&target, &options());
+    eventually("it is verified", || host.latest().progress.verified_keys == 1);
+    thread::sleep(Duration::from_secs(2));
+    assert_eq!(host.latest().phase, Phase::Verifying);
+    replica.process().thaw();
+    host.comes_to(Phase::Done);
+    assert_eq!(replica.client().run("GET tenant:acme:k"), Value::bulk("v"));
+}
+
+#[test]
 fn an_old_server_that_has_been_written_to_since_is_not_purged() {
     let (servers, host, _, target) = pair("exclusive");
     host.start(&target, &options());
