@@ -70,6 +70,8 @@ pub struct Account {
     pub(crate) spent: SharedAmount,
     /// Commands whose charge was a guess.
     pub(crate) guesses: AtomicU64,
+    /// How often the accountant has noted the totals. Held to charge a request off the fast path.
+    pub(crate) snapshots: Mutex<u64>,
     pub(crate) spent_elsewhere: SharedAmount,
     pub(crate) guesses_elsewhere: AtomicU64,
     /// It is on its desk's list.
@@ -110,6 +112,7 @@ impl Account {
             has_quota: limits.has_quota().into(),
             spent: SharedAmount::default(),
             guesses: 0.into(),
+            snapshots: Mutex::default(),
             spent_elsewhere: SharedAmount::default(),
             guesses_elsewhere: 0.into(),
             is_active: false.into(),

@@ -18,6 +18,8 @@ const FIRST_GUESS: Amount = Amount { bytes: 2 << 20, keys: 1024 };
 /// How many scripts and strings a worker remembers for a tenant, and for how long.
 const REMEMBERED: usize = 256;
 const MEMORY_SPAN: Duration = Duration::from_secs(2);
+/// How long one measurement serves for refusals.
+const FRESH: Duration = Duration::from_millis(200);
 
 pub enum Denial {
     /// The workers are woken when there is news.
@@ -63,8 +65,9 @@ pub struct Teller {
     forgets_at: Cell<Option<Instant>>,
     /// The charges that must be settled before a refusal: they may be deletes that made room.
     refuses_after: Cell<Option<u64>>,
-    /// What the last admitted request was charged.
-    last: Cell<Amount>,
+    verdict_lasts_until: Cell<Option<Instant>>,
+    /// What the last admitted request was charged, and after how many snapshots.
+    last: Cell<(Amount, u64)>,
     fullness: Cell<Option<Fullness>>,
 }
 
@@ -73,13 +76,8 @@ impl Account {
     #[inline]
     pub fn credit_for_run(&self, workers: usize) -> Credit {
         let is_limited = self.is_limited();
-        let room = match is_limited {
-            true => {
-                let room = self.credit() - (self.spent.get() - self.settled.get());
-                room.map(|all| all >> workers.next_power_of_two().trailing_zeros())
-            }
-            false => Amount::UNLIMITED,
-        };
+        let part = |all: u64| all >> workers.next_power_of_two().trailing_zeros();
+        let room = if is_limited { self.room().map(part) } else { Amount::UNLIMITED };
         Credit { room, taken: Amount::NONE, is_limited }
     }
 
@@ -102,6 +100,13 @@ impl Account {
             }
         }
         self.activate();
+    }
+
+    /// Credit is renewed before charges are settled, so it is read after them.
+    #[inline]
+    fn room(&self) -> Amount {
+        let settled = self.settled.get();
+        self.credit() - (self.spent.get() - settled)
     }
 
     fn is_blind(&self) -> bool {
@@ -135,6 +140,7 @@ impl Teller {
         account: &Arc<Account>,
         charge: &Charge,
         keys: impl Fn() -> Vec<Vec<u8>>,
+        now: Instant,
     ) -> Result<Option<Fullness>, Denial> {
         if charge.only_frees() {
             return Ok(None);
@@ -154,16 +160,21 @@ impl Teller {
             self.refuses_after.set(None);
             return Ok(None);
         };
-        if account.has_flushed.swap(false, SeqCst) {
+        // Keys expire, and other gateways delete, without a charge here.
+        let is_stale = self.refuses_after.get().is_none()
+            && self.verdict_lasts_until.get().is_none_or(|until| until <= now);
+        if account.has_flushed.swap(false, SeqCst) || is_stale {
             account.spent.add(FREEING);
             self.refuses_after.set(None);
         }
-        let due = self.refuses_after.take().unwrap_or(account.spent.get().bytes);
+        let spent = account.spent.get().bytes;
+        let due = self.refuses_after.take().map_or(spent, |due| due.min(spent));
         if account.settled.get().bytes < due && !account.is_blind() {
             self.refuses_after.set(Some(due));
+            self.verdict_lasts_until.set(None);
             return Err(account.wait());
         }
-        account.activate();
+        self.verdict_lasts_until.update(|until| until.or(Some(now + FRESH)));
         if charge.grows { Err(Denial::Full(full.cause)) } else { Ok(Some(full)) }
     }
 
@@ -175,45 +186,41 @@ impl Teller {
         keys: impl Fn() -> Vec<Vec<u8>>,
         now: Instant,
     ) -> Result<(), Denial> {
-        let fullness = self.check(account, charge, &keys)?;
+        let fullness = self.check(account, charge, &keys, now)?;
         let is_limited = account.is_limited();
         if self.forgets_at.get().is_none_or(|at| at <= now) {
             self.remembered.take();
             self.forgets_at.set(Some(now + MEMORY_SPAN));
         }
+        let snapshots = account.snapshots.lock();
         let mut amount = self.price(account, charge);
-        let (settled, credit) = (account.settled.get(), account.credit());
-        let mut before = account.spent.add(amount);
         if is_limited && fullness.is_none() && !charge.only_frees() && !account.is_blind() {
-            let room = credit - (before - settled);
-            let lacks_keys = room.keys == 0 && may_add_a_key(account, &keys());
-            if room.bytes == 0 || lacks_keys {
-                account.spent.take_back(amount);
+            let room = account.room();
+            if room.bytes == 0 || (room.keys == 0 && may_add_a_key(account, &keys())) {
                 return Err(account.wait());
             }
-            if room.keys == 0 {
-                account.spent.take_back(Amount { bytes: 0, ..amount });
-                (amount.keys, before.keys) = (0, settled.keys);
-            }
+            amount.keys = if room.keys == 0 { 0 } else { amount.keys };
         }
+        let spent = account.spent.add(amount) + amount;
+        account.guesses.fetch_add(charge.unknowns.len() as u64, SeqCst);
+        self.last.set((amount, *snapshots));
+        drop(snapshots);
         if charge.flushes {
             account.has_flushed.store(true, SeqCst);
         }
         self.fullness.set(fullness);
-        self.last.set(amount);
-        if !charge.unknowns.is_empty() {
-            account.guesses.fetch_add(charge.unknowns.len() as u64, SeqCst);
-        }
-        account.note_spent(before + amount, is_limited);
+        account.note_spent(spent, is_limited);
         Ok(())
     }
 
-    /// A request that did not start will be admitted again.
+    /// A request that did not start gets its charge back, unless that is being settled.
     pub fn conclude(&self, account: &Account, charge: &Charge, has_started: bool) {
         if !has_started {
-            account.spent.take_back(self.last.take());
-            // A round may have settled it meanwhile, which would leave it as extra credit.
-            account.spent.add(account.settled.get() - account.spent.get());
+            let ((amount, then), snapshots) = (self.last.take(), account.snapshots.lock());
+            if *snapshots == then {
+                account.spent.take_back(amount);
+                account.guesses.fetch_sub(charge.unknowns.len() as u64, SeqCst);
+            }
             return;
         }
         let mut remembered = self.remembered.borrow_mut();

@@ -45,7 +45,10 @@ impl Charge {
             }
             Growth::Renames if lengthens_a_name(request) => {}
             Growth::Copies if stores(command, request) => {
-                command.keys.for_each(request, |_| self.copies += 1);
+                let mut keys = 0;
+                command.keys.for_each(request, |_| keys += 1);
+                // One of them is the destination.
+                self.copies += keys.max(2) - 1;
             }
             Growth::Frees | Growth::Renames | Growth::Copies => return self.amount += FREEING,
             Growth::Offset => {
@@ -61,10 +64,6 @@ impl Charge {
         }
         self.grows |= grows;
         self.amount += Amount { keys: 1, ..sized(request, 0, 5) };
-    }
-
-    pub fn is_free(&self) -> bool {
-        self.amount == Amount::NONE
     }
 
     pub(crate) fn only_frees(&self) -> bool {

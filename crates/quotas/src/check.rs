@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cotenant_pools::{Error, Pool};
-use cotenant_tenancy::config::{self, Config};
+use cotenant_tenancy::config::Config;
 use cotenant_tenancy::{ByteSize, KeyLayout, Namespace};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
@@ -13,8 +13,15 @@ use crate::servers::Servers;
 /// For all pools together, since they are asked at once.
 const PATIENCE: Duration = Duration::from_millis(1500);
 
+#[derive(Default)]
+pub struct Findings {
+    pub warnings: Vec<String>,
+    /// The pools that did not answer, and why.
+    pub unchecked: Vec<(String, Error)>,
+}
+
 /// Asks each shared pool for its `maxmemory`. To be called on a tokio runtime.
-pub async fn warnings(config: &Config) -> Vec<String> {
+pub async fn check(config: &Config) -> Findings {
     let mut asking = JoinSet::new();
     for (name, settings) in config.pools.iter().filter(|(_, pool)| !pool.exclusive) {
         let pool = Pool::start(name, settings, "cotenant-check");
@@ -29,14 +36,17 @@ pub async fn warnings(config: &Config) -> Vec<String> {
     }
     let mut answers = asking.join_all().await;
     answers.sort_by(|a, b| a.0.cmp(&b.0));
-    let warn = |(name, answer): (String, Result<Servers, Error>)| match answer {
-        Ok(servers) => of_pool(config, &name, &config.pools[&name], &servers),
-        Err(error) => Some(format!("the memory of pool `{name}` was not checked: {error}")),
-    };
-    answers.into_iter().filter_map(warn).collect()
+    let mut findings = Findings::default();
+    for (name, answer) in answers {
+        match answer {
+            Ok(servers) => findings.warnings.extend(of_pool(config, &name, &servers)),
+            Err(error) => findings.unchecked.push((name, error)),
+        }
+    }
+    findings
 }
 
-fn of_pool(config: &Config, name: &str, pool: &config::Pool, servers: &Servers) -> Option<String> {
+fn of_pool(config: &Config, name: &str, servers: &Servers) -> Option<String> {
     let shards = || servers.layout.primaries().zip(&servers.readings);
     if let Some((server, _)) = shards().find(|(_, reading)| reading.maxmemory == 0) {
         return Some(format!(
@@ -47,7 +57,7 @@ fn of_pool(config: &Config, name: &str, pool: &config::Pool, servers: &Servers) 
     let mut sold = vec![0_u64; servers.readings.len()];
     for (id, tenant) in config.tenants.iter().filter(|(_, it)| it.pool.as_deref() == Some(name)) {
         let (quota, shards) = (tenant.max_memory.map_or(0, |size| size.0), sold.len() as u64);
-        let home = match KeyLayout::on(pool, tenant.placement) {
+        let home = match KeyLayout::on(&config.pools[name], tenant.placement) {
             KeyLayout::Pinned => Some(Namespace::new(id, tenant.naming, KeyLayout::Pinned)),
             _ => None,
         };

@@ -1,6 +1,6 @@
 //! The size of each key of a tenant that is near a limit, so that a change costs one measurement.
 //!
-//! It keeps no names. An entry is 13 bytes, in tables that are at least 7/16 full. Keys go by 38
+//! It keeps no names. An entry is 13 bytes, in tables that are at least 42% full. Keys go by 38
 //! bits of a keyed hash; the rare two that collide count as one.
 
 use std::collections::HashMap;
@@ -117,10 +117,9 @@ fn ticks(time: Duration) -> u32 {
     (time.as_millis() / TICK_MS).min(u128::from(NEVER - 2)) as u32
 }
 
+/// Does nothing until a table of half the size has room to spare.
 fn shrink(table: &mut HashMap<u32, Entry>) {
-    if table.len() * 32 < table.capacity() * 15 {
-        table.shrink_to_fit();
-    }
+    table.shrink_to(table.len() + table.len() / 24);
 }
 
 #[cfg(test)]

@@ -31,6 +31,6 @@ pub use account::{Account, Fullness};
 pub use admission::{Credit, Denial, Teller};
 pub use amount::Amount;
 pub use charge::Charge;
-pub use check::warnings;
+pub use check::{Findings, check};
 pub use margin::Cause;
 pub use service::{Quotas, Workers};

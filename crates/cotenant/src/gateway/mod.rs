@@ -24,8 +24,14 @@ pub enum Command {
         #[command(flatten)]
         logging: logging::Flags,
     },
-    /// Validate a configuration file
-    Check(ConfigFlag),
+    /// Validate a configuration file, and compare its quotas with its servers' memory
+    Check {
+        #[command(flatten)]
+        file: ConfigFlag,
+        /// Do not connect to the servers
+        #[arg(long)]
+        offline: bool,
+    },
     /// Back up, restore or correct what gateways share. No gateway needs to be running
     #[command(subcommand)]
     State(state::Command),
@@ -46,7 +52,7 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             serve::run(&file.config)?;
         }
         Command::State(command) => serve::runtime()?.block_on(state::run(command))?,
-        Command::Check(file) => {
+        Command::Check { file, offline } => {
             let config = Config::load(&file.config)?;
             cotenant_gateway::check_names(&config)?;
             if config.listen.is_none() && config.kafka.is_none() && config.tenants.is_empty() {
@@ -54,9 +60,24 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             }
             cotenant_tls::check(&config)?;
             config.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+            if !offline {
+                check_memory(&config)?;
+            }
             let (pools, tenants) = (config.pools.len(), config.tenants.len());
             println!("{} is valid (pools: {pools}, tenants: {tenants})", file.config.display());
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn check_memory(config: &Config) -> anyhow::Result<()> {
+    let runtime = runtime()?;
+    let findings = runtime.block_on(cotenant_quotas::check(config));
+    // A name may still be being looked up.
+    runtime.shutdown_background();
+    findings.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    for (pool, why) in findings.unchecked {
+        println!("the memory of pool `{pool}` was not checked: {why}");
+    }
+    Ok(())
 }

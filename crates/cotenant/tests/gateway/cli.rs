@@ -1,8 +1,9 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
+use std::net::TcpListener;
 use std::process::Stdio;
 
-use cotenant_testkit::{Client, Flavor, Process, eventually};
+use cotenant_testkit::{Client, Flavor, Process, Server, eventually};
 use serde_json::Value as Json;
 
 use crate::served::{Served, cotenant};
@@ -15,8 +16,11 @@ fn check_reports_errors_and_warnings_with_their_lines() {
             "listen = '127.0.0.1:6380'\n[pools.p]\nurl = 'redis://localhost'\n[tenants.t]\npassword = 'x'\n{setting}"
         );
         fs::write(dir.path().join("c.toml"), text).unwrap();
-        let output =
-            cotenant().args(["check", "--config", "c.toml"]).current_dir(&dir).output().unwrap();
+        let output = cotenant()
+            .args(["check", "--offline", "--config", "c.toml"])
+            .current_dir(&dir)
+            .output()
+            .unwrap();
         (output.status.success(), String::from_utf8(output.stderr).unwrap())
     };
     assert_eq!(check(""), (true, String::new()));
@@ -26,6 +30,31 @@ fn check_reports_errors_and_warnings_with_their_lines() {
     );
     let error = "error: c.toml:6:1: unknown setting `wieght`\n  help: did you mean `weight`?\n";
     assert_eq!(check("wieght = 2"), (false, error.into()));
+}
+
+#[test]
+fn check_warns_of_oversold_and_unbounded_pools_and_does_not_wait_for_silent_ones() {
+    let (server, silent) =
+        (Server::start(Flavor::Redis8), TcpListener::bind("127.0.0.1:0").unwrap());
+    let check = |url: &str, quota: &str| {
+        let tenants = ["a", "b"].map(|id| format!("[tenants.{id}]\npassword = 'x'\ntier = 't'\n"));
+        let text = format!(
+            "listen = '127.0.0.1:6380'\n[pools.p]\nurl = '{url}'\n[tiers.t]\nmax_memory = '{quota}'\n{}",
+            tenants.concat()
+        );
+        fs::write(server.dir().join("c.toml"), text).unwrap();
+        let output = cotenant().args(["check", "-c", "c.toml"]).current_dir(server.dir()).output();
+        let output = output.unwrap();
+        assert!(output.status.success());
+        String::from_utf8([output.stderr, output.stdout].concat()).unwrap()
+    };
+    assert!(check(&server.url(), "1mb").starts_with("warning: pool `p` has no maxmemory"));
+    server.client().ok("CONFIG SET maxmemory 100mb");
+    assert!(check(&server.url(), "50mb").starts_with("c.toml is valid"));
+    let oversold = "warning: pool `p` is oversold: its tenants' `max_memory` adds up to 120mb";
+    assert!(check(&server.url(), "60mb").starts_with(oversold));
+    let unchecked = check(&format!("redis://{}", silent.local_addr().unwrap()), "60mb");
+    assert!(unchecked.starts_with("the memory of pool `p` was not checked: no answer in time"));
 }
 
 #[test]

@@ -18,7 +18,8 @@ fn pair(own: &Issued) -> String {
 fn check(dir: &Path, pool: &str, rest: &str) -> (bool, String) {
     let text = format!("listen = '127.0.0.1:1'\n[pools.main]\n{pool}\n{rest}");
     fs::write(dir.join("c.toml"), text).unwrap();
-    let output = cotenant().args(["check", "-c", "c.toml"]).current_dir(dir).output().unwrap();
+    let output =
+        cotenant().args(["check", "--offline", "-c", "c.toml"]).current_dir(dir).output().unwrap();
     (output.status.success(), String::from_utf8(output.stderr).unwrap())
 }
 

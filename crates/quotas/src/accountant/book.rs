@@ -21,6 +21,8 @@ pub(super) struct Charges {
 
 impl Charges {
     pub fn of(account: &Account) -> Self {
+        let mut snapshots = account.snapshots.lock();
+        *snapshots += 1;
         Self {
             here: account.spent.get(),
             guesses_here: account.guesses.load(SeqCst),

@@ -13,7 +13,7 @@ use std::collections::{BTreeSet, HashMap};
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cotenant_pools::{Error, Fleet, Pool};
 use cotenant_tenancy::TenantId;
@@ -30,6 +30,7 @@ use watch::Watches;
 
 const TICK: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(250);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 /// The server time for walks that a tenant may be waiting for: a part, and a burst.
 const ERRAND_SHARE: f64 = 0.3;
 const ERRAND_BURST: Duration = Duration::from_secs(3);
@@ -88,22 +89,23 @@ impl Accountant {
     }
 
     async fn work(mut self) {
+        let mut warned_at: Option<Instant> = None;
         loop {
             let outcome = self.step().await;
-            let was_blind = self.desk.is_blind.swap(outcome.is_err(), SeqCst);
+            self.desk.is_blind.store(outcome.is_err(), SeqCst);
             if mem::take(&mut self.must_wake) || outcome.is_err() {
                 self.workers.wake();
             }
             let pool = &self.servers.pool().name;
             match outcome {
                 Err(error) => {
-                    if !was_blind {
+                    if warned_at.is_none_or(|at| at.elapsed() >= BETWEEN_WARNINGS) {
+                        warned_at = Some(Instant::now());
                         tracing::warn!(pool, %error, "memory cannot be measured, so writes go unchecked");
                     }
                     self.must_review = true;
                     sleep(RETRY).await;
                 }
-                Ok(_) if was_blind => tracing::info!(pool, "memory is measured again"),
                 Ok(true) => tokio::task::yield_now().await,
                 Ok(false) => _ = timeout(TICK, self.desk.bell.notified()).await,
             }
