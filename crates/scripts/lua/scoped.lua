@@ -5,6 +5,11 @@ local store, show = tools.store, tools.show
 
 local scoped = {}
 
+-- The prefix shows how the tenant is placed on a cluster, if it is on one.
+local stem, rest = string.match(scope.channels, '^(tenant:[^:]*):(.*)')
+local is_spread = stem and rest ~= ''
+local shard_channels = stem and (is_spread or string.find(stem, '{', 1, true)) and stem .. '@shard:'
+
 -- The pattern for the server, and what turns its matches into the tenant's names.
 local function confine(pattern, under)
   pattern = text(pattern)
@@ -128,23 +133,26 @@ local function listeners(counted, channel, numsub)
 end
 
 for publish, shard in pairs({ publish = '', spublish = 'shard' }) do
-  local numsub, channels = shard .. 'numsub', shard .. 'channels'
+  local under, sent = scope.channels, shard
+  if shard ~= '' and shard_channels then under, sent = shard_channels, '' end
+  local numsub = sent .. 'numsub'
   scoped[publish] = function(request)
-    local channel = store(request[2], scope.channels)
-    return listeners(redis.call(publish, channel, request[3]), channel, numsub)
+    local channel = store(request[2], under)
+    local counted = redis.call(sent == '' and 'publish' or publish, channel, request[3])
+    return listeners(counted, channel, numsub)
   end
-  scoped['pubsub|' .. numsub] = function(request)
+  scoped['pubsub|' .. shard .. 'numsub'] = function(request)
     local reply = {}
     for at = 3, request.n do
-      local channel = store(request[at], scope.channels)
+      local channel = store(request[at], under)
       reply[#reply + 1] = text(request[at])
       reply[#reply + 1] = listeners(redis.call('pubsub', numsub, channel)[2], channel, numsub)
     end
     return reply
   end
-  scoped['pubsub|' .. channels] = function(request)
-    local pattern, collect = confine(request[3] or '*', scope.channels)
-    request[3], request.n = pattern, math.max(request.n, 3)
+  scoped['pubsub|' .. shard .. 'channels'] = function(request)
+    local pattern, collect = confine(request[3] or '*', under)
+    request[2], request[3], request.n = sent .. 'channels', pattern, math.max(request.n, 3)
     return collect(send(request), {})
   end
 end
@@ -168,6 +176,12 @@ function scoped.info(request)
   if not verbatim then return table.concat(lines) end
   verbatim.string = table.concat(lines)
   return reply
+end
+
+for name in string.gmatch(is_spread and 'keys dbsize randomkey scan flushdb flushall' or '', '%a+') do
+  scoped[name] = function()
+    fail("CROSSSLOT Keys in request don't hash to the same slot: '" .. name .. "' covers every slot")
+  end
 end
 
 return scoped

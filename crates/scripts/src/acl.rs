@@ -8,8 +8,9 @@ use crate::specs::is_plain_name;
 /// Rules for ACL SETUSER, to follow `reset`.
 pub fn acl_rules(namespace: &Namespace, table: &Table) -> Vec<Vec<u8>> {
     let keys = namespace.roots().map(|root| [b"~", &root[..], b"*"].concat());
-    let channels =
-        [b"resetchannels".to_vec(), [b"&", namespace.channels().stored(), b"*"].concat()];
+    let channels = [namespace.channels()].into_iter().chain(namespace.shard_channels());
+    let channels = channels.map(|prefix| [b"&", prefix.stored(), b"*"].concat());
+    let channels = [b"resetchannels".to_vec()].into_iter().chain(channels);
     let commands = (table.commands().iter())
         .filter(|command| is_needed(command) && is_plain_name(command.name))
         .map(|command| format!("+{}", command.name).into_bytes());

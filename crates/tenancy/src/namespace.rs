@@ -9,7 +9,8 @@
 //! | Spread | `tenant:acme:d0tw:k` | `tenant:acme@3:aps1:k` |
 //! | Bare | `k` | `k`, in the server's database 3 |
 //!
-//! Channels use database 0's prefix.
+//! Channels use database 0's prefix. Shard channel `c` of a pinned or spread tenant is the plain
+//! channel `tenant:{acme}@shard:c` or `tenant:acme@shard:c`, so that no move of a slot ends it.
 
 use crate::TenantId;
 use crate::config::{Placement, Pool, Topology};
@@ -88,6 +89,7 @@ pub struct Namespace {
     /// What all stored names start with.
     stem: Vec<u8>,
     databases: Vec<Prefix>,
+    shard_channels: Option<Prefix>,
 }
 
 impl Namespace {
@@ -111,7 +113,12 @@ impl Namespace {
             Prefix { visible: visible.clone().into(), stored: stored.into() }
         };
         let last = if layout == KeyLayout::Bare { u8::MAX } else { DATABASES - 1 };
-        Self { layout, databases: (0..=last).map(prefix).collect(), stem: stem.into() }
+        let shard_channels = matches!(layout, KeyLayout::Pinned | KeyLayout::Spread).then(|| {
+            let stored = format!("{stem}@shard:").into_bytes();
+            Prefix { visible: visible.clone().into(), stored: stored.into() }
+        });
+        let databases = (0..=last).map(prefix).collect();
+        Self { layout, databases, shard_channels, stem: stem.into() }
     }
 
     /// Whether it is on an exclusive pool.
@@ -138,6 +145,11 @@ impl Namespace {
 
     pub fn channels(&self) -> &Prefix {
         self.database(0)
+    }
+
+    /// Where plain channels stand in for shard channels.
+    pub fn shard_channels(&self) -> Option<&Prefix> {
+        self.shard_channels.as_ref()
     }
 
     /// Two prefixes that cover every database and nothing else.

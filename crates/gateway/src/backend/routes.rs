@@ -121,7 +121,15 @@ impl Worker {
         for tenant in self.tenants.values().filter(|tenant| tenant.routes == id) {
             tenant.follow(&self.routes[id]);
         }
+        self.follow_with_listeners();
         self.unpark();
+    }
+
+    /// For questions that any of the pool's servers can answer. It is up, if any is.
+    #[expect(dead_code)]
+    pub fn any_node(&self, tenant: &LocalTenant) -> NodeId {
+        let mut nodes = [tenant.node()].into_iter().chain(self.routes[tenant.routes].nodes.clone());
+        nodes.find(|node| self.nodes[*node].state == NodeState::Up).unwrap_or(tenant.node())
     }
 
     /// The primaries that hold the tenant's keys.

@@ -30,7 +30,9 @@ impl EventClasses {
     pub fn needed_of_server(self) -> Self {
         let [keyspace, keyevent] = [b'K', b'E'].map(|letter| bits_of(letter).unwrap_or(0));
         let classes = self.0 & !(keyspace | keyevent);
-        Self(if classes == 0 || classes == self.0 { 0 } else { classes | keyspace })
+        // Only `restore` shows that a key which is new to a node has merely moved there.
+        let generic = bits_of(b'g').filter(|_| self.has(b'n')).unwrap_or(0);
+        Self(if classes == 0 || classes == self.0 { 0 } else { classes | generic | keyspace })
     }
 }
 

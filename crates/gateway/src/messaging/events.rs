@@ -3,7 +3,8 @@
 //! The server is asked for the classes that any tenant wants. While a tenant has a subscriber
 //! that could care, the hub listens to the events under its prefix and publishes them afresh.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
+use std::time::Instant;
 
 use cotenant_commands::{Subscription, glob};
 use cotenant_resp::Frame;
@@ -11,24 +12,43 @@ use cotenant_resp::Frame;
 use super::EventClasses;
 use super::hub::Hub;
 use super::pubsub::stored_channel;
-use crate::backend::{Commands, LinkId, NodeId, call_node};
+use super::sieve::{Event, Sieve};
+use crate::backend::{Commands, LinkId, Node, NodeId, call_node};
+use crate::client::Reason;
 use crate::request::{Stop, single};
 use crate::tenant::Tenant;
 use crate::worker::Worker;
 
 const SERVER_CHANNEL: &[u8] = b"__keyspace@0__:";
 const SETTING: &str = "notify-keyspace-events";
-/// Sent as if they were events, around commands whose real events a tenant must not get.
-const MUTE: &[u8] = b"cotenant:mute";
-const UNMUTE: &[u8] = b"cotenant:unmute";
+/// Sent as if they were events, around the deletions of a flush. A cluster passes them to every
+/// node, so the server's run id follows.
+const MUTE: &[u8] = b"cotenant:mute ";
+const UNMUTE: &[u8] = b"cotenant:unmute ";
 
 #[derive(Default)]
 pub(super) struct Events {
     /// The tenant's topics that could match an event.
-    topics: BTreeSet<(Subscription, Vec<u8>)>,
+    pub topics: BTreeSet<(Subscription, Vec<u8>)>,
+    pub sieve: Sieve<LinkId>,
+    sources: HashMap<LinkId, Source>,
+}
+
+/// The state of one server's events.
+#[derive(Default)]
+struct Source {
     /// MOVE runs as a rename, which shows only when the second of its two events arrives.
     renamed_from: Option<(u8, Vec<u8>)>,
-    is_muted: bool,
+    /// It lapses, since a gateway can die between the two markers.
+    muted_until: Option<Instant>,
+}
+
+pub(super) fn event_pattern(tenant: &Tenant) -> Vec<u8> {
+    [SERVER_CHANNEL, &tenant.namespace.all_keys_pattern()].concat()
+}
+
+fn run_id(node: &Node) -> &[u8] {
+    node.facts.as_ref().map_or(b"", |facts| facts.run_id.as_bytes())
 }
 
 /// Adds to the server's classes, and takes none away: they may be another tenant's.
@@ -90,24 +110,68 @@ impl Worker {
         };
         let (was_empty, topic) = (events.topics.is_empty(), (kind, name.to_vec()));
         _ = if on { events.topics.insert(topic) } else { events.topics.remove(&topic) };
-        if events.topics.is_empty() != was_empty {
-            let pattern = [SERVER_CHANNEL, &tenant.namespace.all_keys_pattern()].concat();
+        if events.topics.is_empty() == was_empty {
+            return;
+        }
+        if tenant.is_on_cluster {
+            self.messaging.outposts.is_unsettled = true;
+        } else {
+            let pattern = event_pattern(tenant);
             self.change_subscription(link, Subscription::Pattern, on, &pattern);
         }
     }
 
-    pub(super) fn receive_event(&mut self, link: LinkId, channel: &[u8], event: &[u8]) {
+    pub(super) fn receive_event(
+        &mut self,
+        link: LinkId,
+        from: LinkId,
+        channel: &[u8],
+        event: &[u8],
+    ) {
         let Some(Hub { tenant, events, .. }) = self.messaging.hubs.get_mut(&link) else { return };
-        if event == MUTE || event == UNMUTE || events.is_muted {
-            events.is_muted = event != UNMUTE;
+        let Some(key) = channel.strip_prefix(SERVER_CHANNEL) else { return };
+        let muted_until = &mut events.sources.entry(from).or_default().muted_until;
+        if let Some(server) = event.strip_prefix(MUTE).or(event.strip_prefix(UNMUTE)) {
+            if server.is_empty() || server == run_id(&self.nodes[self.links[from].node]) {
+                let end = self.now + self.directory.limits.backend_timeout;
+                *muted_until = event.starts_with(MUTE).then_some(end);
+            }
             return;
         }
-        let located =
-            channel.strip_prefix(SERVER_CHANNEL).and_then(|key| tenant.namespace.locate(key));
-        let Some((physical, key)) = located else { return };
+        match () {
+            () if event == b"del" && muted_until.is_some_and(|end| self.now < end) => {}
+            () if tenant.is_on_cluster => {
+                self.sift_event(link, Event { link: from, key: key.into(), name: event.into() });
+            }
+            () => self.show_event(link, from, key, event),
+        }
+    }
+
+    pub(super) fn forget_event_link(&mut self, link: LinkId, from: LinkId) {
+        if let Some(Hub { events, .. }) = self.messaging.hubs.get_mut(&link) {
+            events.sources.remove(&from);
+            events.sieve.forget(from);
+        }
+    }
+
+    pub(super) fn close_event_subscribers(&mut self, link: LinkId, reason: Reason) {
+        let Some(Hub { tenant, events, topics, .. }) = self.messaging.hubs.get(&link) else {
+            return;
+        };
+        let topic = |(kind, name): &(Subscription, Vec<u8>)| {
+            topics[*kind as usize].get(&stored_channel(tenant, *kind, name)?)
+        };
+        let subscribers = events.topics.iter().filter_map(topic).flat_map(|it| &it.subscribers);
+        subscribers.copied().collect::<Vec<_>>().into_iter().for_each(|id| self.close(id, reason));
+    }
+
+    pub(super) fn show_event(&mut self, link: LinkId, from: LinkId, stored: &[u8], event: &[u8]) {
+        let Some(Hub { tenant, events, .. }) = self.messaging.hubs.get_mut(&link) else { return };
+        let Some((physical, key)) = tenant.namespace.locate(stored) else { return };
         let Some(database) = tenant.databases().logical(physical) else { return };
-        match (event, events.renamed_from.take()) {
-            (b"rename_from", _) => events.renamed_from = Some((database, key)),
+        let renamed_from = &mut events.sources.entry(from).or_default().renamed_from;
+        match (event, renamed_from.take()) {
+            (b"rename_from", _) => *renamed_from = Some((database, key)),
             (b"rename_to", Some((from_database, from_key))) => {
                 let [from, to] = if from_database == database {
                     ["rename_from", "rename_to"]
@@ -136,7 +200,7 @@ impl Worker {
             let exact = (Subscription::Channel, channel.clone());
             let stored = std::iter::once(&exact)
                 .chain(matching)
-                .filter_map(|(kind, name)| Some((*kind, stored_channel(tenant, name)?)));
+                .filter_map(|(kind, name)| Some((*kind, stored_channel(tenant, *kind, name)?)));
             for (kind, stored) in stored.collect::<Vec<_>>() {
                 self.fan_out(link, kind, &stored, &channel, payload);
             }

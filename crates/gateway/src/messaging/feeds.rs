@@ -10,9 +10,10 @@ use std::time::Duration;
 
 use cotenant_resp::{Encode, Frame, Protocol};
 
+use super::outposts::catch_up;
 use crate::backend::{Commands, Failure, LinkId, Role, call};
 use crate::client::ClientId;
-use crate::request::{Stop, single};
+use crate::request::{Aim, Stop, single};
 use crate::tenant::{LocalTenant, Tenant};
 use crate::worker::Worker;
 use crate::worker::task::{sleep, with};
@@ -22,15 +23,17 @@ const MAX_TRACKED_BYTES: usize = 32 << 20;
 const BYTES_PER_READ: usize = 96;
 
 pub(super) struct Feed {
-    tenant: Rc<LocalTenant>,
-    is_shared: bool,
-    clients: BTreeSet<ClientId>,
+    pub tenant: Rc<LocalTenant>,
+    pub is_shared: bool,
+    /// Set once its first outposts have been placed.
+    pub has_begun: bool,
+    pub clients: BTreeSet<ClientId>,
     /// By the tenant's name of the key. As in Redis, the database plays no part.
     readers: HashMap<Vec<u8>, Vec<ClientId>>,
     bytes: usize,
 }
 
-fn broadcast(tenant: &Tenant, options: &[&[u8]]) -> Commands {
+pub(super) fn broadcast(tenant: &Tenant, options: &[&[u8]]) -> Commands {
     let [plain, numbered] = tenant.namespace.roots();
     let start: [&[u8]; 8] =
         [b"CLIENT", b"TRACKING", b"on", b"BCAST", b"PREFIX", &plain, b"PREFIX", &numbered];
@@ -49,9 +52,13 @@ pub(super) async fn attach(id: ClientId, noloop: bool) -> Result<(), Stop> {
     // The server takes the same prefixes only once, so later clients just wait for the first.
     let reply = call(feed, Commands::one(&["CLIENT", "ID"])).await?;
     let feed_number = single(&reply)?.int().unwrap_or_default().to_string();
-    if noloop {
+    if tenant.is_on_cluster {
+        catch_up(feed).await;
+    }
+    if noloop && !tenant.is_spread() {
         let own = with(move |worker| {
-            let own = worker.own_link(id, worker.tenant(id)?.node())?;
+            let node = worker.links.get(feed).ok_or(Failure::NotSent)?.node;
+            let own = worker.own_link(id, node)?;
             (worker.links[own].is_reusable, worker.links[own].has_pushes) = (false, true);
             worker.clients[id]
                 .session
@@ -86,15 +93,19 @@ impl Worker {
             .tracking
             .iter_mut()
             .for_each(|tracking| tracking.feed = Some(link));
-        Ok((link, tenant))
+        let placed = self.place_feed_outposts(link);
+        self.messaging.feeds.entry(link).and_modify(|feed| feed.has_begun = true);
+        placed.map(|()| (link, tenant))
     }
 
     fn open_feed(&mut self, tenant: &Rc<LocalTenant>, is_shared: bool) -> Result<LinkId, Stop> {
-        let link = self.tenant_link(tenant, tenant.node(), Protocol::Resp3, Role::Feed)?;
+        let node = self.node_for(tenant, Aim::default())?;
+        let link = self.tenant_link(tenant, node, Protocol::Resp3, Role::Feed)?;
         self.links[link].has_pushes = true;
         let feed = Feed {
             tenant: tenant.clone(),
             is_shared,
+            has_begun: false,
             clients: BTreeSet::new(),
             readers: HashMap::new(),
             bytes: 0,
@@ -114,6 +125,7 @@ impl Worker {
     fn remove_feed(&mut self, link: LinkId) -> Option<Feed> {
         let feed = self.messaging.feeds.remove(&link)?;
         self.messaging.tracked_bytes -= feed.bytes;
+        self.close_outposts(link);
         if feed.is_shared {
             feed.tenant.feed.set(None);
         }
@@ -192,7 +204,7 @@ impl Worker {
         }
     }
 
-    fn flush_feed(&mut self, link: LinkId) {
+    pub(super) fn flush_feed(&mut self, link: LinkId) {
         let Some(feed) = self.messaging.feeds.get_mut(&link) else { return };
         feed.readers = HashMap::new();
         self.messaging.tracked_bytes -= std::mem::take(&mut feed.bytes);
@@ -247,7 +259,7 @@ impl Worker {
                     let Some(joined) = joined.await else { return };
                     // If this feed fails too, that starts another of these tasks.
                     if let Ok((feed, _)) = joined {
-                        _ = call(feed, Commands::one(&["PING"])).await;
+                        catch_up(feed).await;
                         return with(move |worker| worker.invalidate(id, None)).await;
                     }
                 }

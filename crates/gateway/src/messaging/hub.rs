@@ -13,9 +13,10 @@ use cotenant_resp::{Encode, Frame, Protocol};
 use parking_lot::Mutex;
 
 use super::events::Events;
-use crate::backend::{Commands, LinkId, Role, call};
+use super::outposts::{Purpose, catch_up};
+use crate::backend::{Commands, LinkId, NodeId, Role};
 use crate::client::{ClientId, Reason};
-use crate::request::Stop;
+use crate::request::{Aim, Stop};
 use crate::tenant::{LocalTenant, Tenant};
 use crate::worker::Worker;
 use crate::worker::task::with;
@@ -32,12 +33,38 @@ pub(super) struct Hub {
     /// By kind, then by stored name.
     pub topics: [HashMap<Vec<u8>, Topic>; 3],
     pub events: Events,
+    /// On an exclusive cluster, the node that has each shard channel.
+    pub shard_nodes: HashMap<Vec<u8>, NodeId>,
 }
 
 pub(super) struct Topic {
     /// As its subscribers wrote it.
     pub name: Vec<u8>,
-    subscribers: BTreeSet<ClientId>,
+    pub subscribers: BTreeSet<ClientId>,
+}
+
+/// The markers that change when the number of a topic's unseen listeners does, and their new state.
+pub(super) fn marker_changes(
+    tenant: &Tenant,
+    kind: Subscription,
+    stored: &[u8],
+    [was, is]: [usize; 2],
+) -> impl Iterator<Item = (Vec<u8>, bool)> {
+    let has_markers = kind != Subscription::Pattern && !tenant.namespace.is_bare();
+    let changed = (0..LISTENER_BITS).filter(move |bit| has_markers && (was ^ is) >> bit & 1 == 1);
+    changed.map(move |bit| (marker(bit, stored), is >> bit & 1 == 1))
+}
+
+/// The server confirms with a push, so no reply is expected.
+pub(super) fn subscription(
+    tenant: &Tenant,
+    kind: Subscription,
+    on: bool,
+    stored: &[u8],
+) -> Commands {
+    let stands_in = kind == Subscription::Shard && tenant.namespace.shard_channels().is_some();
+    let kind = if stands_in { Subscription::Channel } else { kind };
+    Commands::one(&[verb(kind, on).as_bytes(), stored])
 }
 
 /// A tenant's subscribers on this gateway that the server does not count, for PUBLISH to add.
@@ -69,8 +96,18 @@ impl ExtraListeners {
 
 /// Waits until this worker has delivered the tenant's messages that the server has already sent.
 pub async fn settle_messages(tenant: Arc<Tenant>) {
-    if let Some(link) = with(move |worker| worker.tenants.get(&tenant.id)?.hub.get()).await {
-        let _ = call(link, Commands::one(&["PING"])).await;
+    let Some(link) = with(move |worker| worker.tenants.get(&tenant.id)?.hub.get()).await else {
+        return;
+    };
+    // An event can wait for the round that is under way, and then for its own.
+    for _ in 0..3 {
+        catch_up(link).await;
+        let is_sifting = move |worker: &mut Worker| {
+            worker.messaging.hubs.get(&link).is_some_and(|hub| !hub.events.sieve.is_empty())
+        };
+        if !with(is_sifting).await {
+            break;
+        }
     }
 }
 
@@ -79,10 +116,11 @@ impl Worker {
         if let Some(link) = tenant.hub.get() {
             return Ok(link);
         }
-        let link = self.tenant_link(tenant, tenant.node(), Protocol::Resp3, Role::Subscriber)?;
+        let node = self.node_for(tenant, Aim::default())?;
+        let link = self.tenant_link(tenant, node, Protocol::Resp3, Role::Subscriber)?;
         self.links[link].has_pushes = true;
-        let hub =
-            Hub { tenant: tenant.clone(), topics: Default::default(), events: Events::default() };
+        let (topics, events, shard_nodes) = Default::default();
+        let hub = Hub { tenant: tenant.clone(), topics, events, shard_nodes };
         self.messaging.hubs.insert(link, hub);
         tenant.hub.set(Some(link));
         Ok(link)
@@ -94,11 +132,11 @@ impl Worker {
             self.messaging.hubs.extract_if(|_, hub| hub.topics.iter().all(HashMap::is_empty));
         for (link, hub) in empty.collect::<Vec<_>>() {
             hub.tenant.hub.set(None);
+            self.close_outposts(link);
             self.retire_link(link);
         }
     }
 
-    /// The server confirms with a push, so no reply is expected.
     pub(super) fn change_subscription(
         &mut self,
         hub: LinkId,
@@ -106,7 +144,18 @@ impl Worker {
         on: bool,
         stored: &[u8],
     ) {
-        self.send_unanswered(hub, Commands::one(&[verb(kind, on).as_bytes(), stored]));
+        let Some(tenant) = self.messaging.hubs.get(&hub).map(|hub| hub.tenant.clone()) else {
+            return;
+        };
+        let mut links = self.messaging.outposts.links(hub, Purpose::Counting);
+        links.push(hub);
+        if kind == Subscription::Shard && tenant.has_real_shard_channels() {
+            let node = self.note_shard_channel(hub, stored, on);
+            links.retain(|link| self.links.get(*link).is_some_and(|link| Some(link.node) == node));
+        }
+        for link in links {
+            self.send_unanswered(link, subscription(&tenant, kind, on, stored));
+        }
     }
 
     /// Adds a client to a topic that it is not in, or removes it from one that it is in.
@@ -119,7 +168,7 @@ impl Worker {
         on: bool,
     ) {
         let (Some(link), Some(stored)) =
-            (tenant.hub.get(), super::pubsub::stored_channel(tenant, name))
+            (tenant.hub.get(), super::pubsub::stored_channel(tenant, kind, name))
         else {
             return;
         };
@@ -141,21 +190,30 @@ impl Worker {
             return self.follow_events(link, kind, &name, on);
         }
         tenant.extra_listeners.change(kind, &stored, if on { 1 } else { -1 });
-        let (was, is) = (before - 1, after - 1);
-        let has_markers = kind != Subscription::Pattern && !tenant.namespace.is_bare();
-        for bit in (0..LISTENER_BITS).filter(|bit| has_markers && (was ^ is) >> bit & 1 == 1) {
-            self.change_subscription(link, kind, is >> bit & 1 == 1, &marker(bit, &stored));
+        for (marker, on) in marker_changes(tenant, kind, &stored, [before - 1, after - 1]) {
+            self.change_subscription(link, kind, on, &marker);
         }
     }
 
-    pub(super) fn receive_message(&mut self, link: LinkId, push: Frame) {
+    /// `from` is the hub's link, or an outpost's.
+    pub(super) fn receive_message(&mut self, link: LinkId, from: LinkId, push: Frame) {
         let mut parts = push.items().filter_map(Frame::string);
         let (Some(label), Some(stored), Some(third)) = (parts.next(), parts.next(), parts.next())
         else {
             return;
         };
         let Some(hub) = self.messaging.hubs.get(&link) else { return };
+        let (namespace, channel) =
+            (&hub.tenant.namespace, if label == b"pmessage" { third } else { stored });
+        if label != b"smessage" && !self.is_heard_on(link, from, channel) {
+            return;
+        }
+        let stands_in =
+            || namespace.shard_channels().is_some_and(|it| stored.starts_with(it.stored()));
         match (label, parts.next()) {
+            (b"message", _) if stands_in() => {
+                self.fan_out(link, Subscription::Shard, stored, b"", third)
+            }
             (b"message", _) => self.fan_out(link, Subscription::Channel, stored, b"", third),
             (b"smessage", _) => self.fan_out(link, Subscription::Shard, stored, b"", third),
             (b"pmessage", Some(payload)) if hub.tenant.namespace.is_bare() => {
@@ -165,7 +223,7 @@ impl Worker {
                 Some(channel) => {
                     self.fan_out(link, Subscription::Pattern, stored, &channel, payload)
                 }
-                None => self.receive_event(link, third, payload),
+                None => self.receive_event(link, from, third, payload),
             },
             _ => {}
         }
@@ -203,6 +261,7 @@ impl Worker {
             self.close(id, Reason::BackendLost);
         }
         self.messaging.hubs.remove(&link).inspect(|hub| hub.tenant.hub.set(None));
+        self.close_outposts(link);
     }
 }
 

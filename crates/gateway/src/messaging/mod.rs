@@ -1,11 +1,18 @@
 //! What reaches a client without its asking: messages, keyspace events, invalidations, MONITOR.
 
+mod cluster_events;
+mod cluster_feeds;
+mod cluster_hubs;
 mod event_classes;
 mod events;
 mod feeds;
+mod following;
 mod hub;
+mod invalidation;
 mod monitor;
+mod outposts;
 mod pubsub;
+mod sieve;
 mod tracking;
 
 use std::collections::HashMap;
@@ -31,21 +38,27 @@ const EAGER_BYTES: usize = 16 << 10;
 pub struct Messaging {
     hubs: HashMap<LinkId, hub::Hub>,
     feeds: HashMap<LinkId, feeds::Feed>,
+    outposts: outposts::Outposts,
+    surveys: following::Surveys,
     tracked_bytes: usize,
     monitors: Vec<ClientId>,
 }
 
 impl Worker {
     pub fn receive_push(&mut self, link: LinkId, push: Frame) {
+        let base = self.messaging.outposts.base_of(link).unwrap_or(link);
         match self.links.get(link).map(|link| link.role) {
-            Some(Role::Subscriber) => self.receive_message(link, push),
-            Some(Role::Feed) => self.receive_invalidation(link, push),
+            Some(Role::Subscriber) => self.receive_message(base, link, push),
+            Some(Role::Feed) => self.receive_invalidation(base, push),
             _ => {}
         }
     }
 
     pub fn lose_listening_link(&mut self, link: LinkId, role: Role) {
         match role {
+            _ if let Some(base) = self.messaging.outposts.base_of(link) => {
+                self.lose_outpost(base, link)
+            }
             Role::Subscriber => self.lose_hub(link),
             _ => self.lose_feed(link),
         }

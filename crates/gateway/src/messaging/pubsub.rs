@@ -5,14 +5,17 @@ use std::collections::{BTreeSet, HashSet};
 use cotenant_commands::glob::Scoped;
 use cotenant_commands::{Action, Command, Keys, Local, Subscription, rewrite};
 use cotenant_resp::{Encode, Frame, Frames, Protocol, Request};
+use cotenant_tenancy::Prefix;
 
+use super::enable_events;
 use super::hub::{LISTENER_BITS, marker, verb};
-use crate::backend::{Commands, LinkId, call, call_node};
+use super::outposts::catch_up;
+use crate::backend::{Commands, Failure, LinkId, NodeId, call_node};
 use crate::client::ClientId;
-use crate::request::{Answer, Scope, Stop, Translation, encoded, single};
+use crate::request::{Aim, Answer, Scope, Stop, Translation, encoded, single};
 use crate::tenant::Tenant;
 use crate::worker::Worker;
-use crate::worker::task::gather;
+use crate::worker::task::{gather, with};
 
 /// The server tries every pattern on every tenant's messages. Per tenant and worker.
 const MAX_PATTERNS: usize = 1000;
@@ -37,9 +40,14 @@ impl Subscriptions {
     }
 }
 
+fn prefix_of(tenant: &Tenant, kind: Subscription) -> &Prefix {
+    let stand_ins = tenant.namespace.shard_channels().filter(|_| kind == Subscription::Shard);
+    stand_ins.unwrap_or(tenant.namespace.channels())
+}
+
 /// Channels of the server's own, such as keyspace events, need no prefix in any naming.
-pub(super) fn stored_channel(tenant: &Tenant, name: &[u8]) -> Option<Vec<u8>> {
-    let prefix = tenant.namespace.channels();
+pub(super) fn stored_channel(tenant: &Tenant, kind: Subscription, name: &[u8]) -> Option<Vec<u8>> {
+    let prefix = prefix_of(tenant, kind);
     let start = if tenant.namespace.is_bare() { &[] } else { prefix.stored() };
     prefix.store(name).or_else(|| name.starts_with(b"__").then(|| [start, name].concat()))
 }
@@ -60,14 +68,19 @@ impl Scope {
         request: Request,
         out: &mut Vec<u8>,
     ) -> Result<Translation, Stop> {
-        let prefix = self.tenant.namespace.channels();
+        let is_sharded = command.name == "spublish";
+        let kind = if is_sharded { Subscription::Shard } else { Subscription::Channel };
+        let prefix = prefix_of(&self.tenant, kind);
         let stored = prefix.store(request.arg(1)).ok_or_else(|| Stop::error(FOREIGN_CHANNEL))?;
         check_length(request.arg(1))?;
         if request.bytes().len() > MAX_MESSAGE_BYTES {
             return Err(Stop::error(format!("ERR a message is at most {MAX_MESSAGE_BYTES} bytes")));
         }
-        rewrite(request, Keys::FIRST, prefix, out)?;
-        Ok(match self.tenant.extra_listeners.of_channel(&stored, command.name == "spublish") {
+        match self.tenant.namespace.shard_channels() {
+            Some(_) => out.bulks(&[b"PUBLISH", &stored[..], request.arg(2)]),
+            None => rewrite(request, Keys::FIRST, prefix, out)?,
+        }
+        Ok(match self.tenant.extra_listeners.of_channel(&stored, is_sharded) {
             0 => Translation::Plain,
             extra => {
                 Translation::shaped(move |count, out| out.int(count.int().unwrap_or(0) + extra))
@@ -121,9 +134,19 @@ impl Worker {
         let Some(link) = tenant.hub.get() else {
             return Ok(Answer::Now(confirmations));
         };
+        self.place_hub_outposts(link);
+        // A server that has just been promoted may not be sending events yet.
+        let has_events =
+            self.messaging.hubs.get(&link).is_some_and(|it| !it.events.topics.is_empty());
+        let sources = if on && has_events { self.nodes_of(&tenant) } else { Vec::new() };
         // Once confirmed, a subscription must be in force on the server.
         Answer::later(async move {
-            Ok(call(link, Commands::one(&["PING"])).await.map(|_| confirmations)?)
+            for node in sources {
+                _ = enable_events(node, tenant.stored().events).await;
+            }
+            catch_up(link).await;
+            let is_open = with(move |worker| worker.links.contains_key(link)).await;
+            if is_open || !on { Ok(confirmations) } else { Err(Failure::MayHaveRun.into()) }
         })
     }
 
@@ -139,7 +162,7 @@ impl Worker {
         let (mut new_topics, mut bytes) = (0, self.clients[id].held_bytes());
         for name in names {
             let stored =
-                stored_channel(&tenant, name).ok_or_else(|| Stop::error(FOREIGN_CHANNEL))?;
+                stored_channel(&tenant, kind, name).ok_or_else(|| Stop::error(FOREIGN_CHANNEL))?;
             check_length(name)?;
             new_topics += usize::from(!topics.contains_key(&stored));
             bytes += BYTES_PER_SUBSCRIPTION + 4 * name.len();
@@ -204,12 +227,26 @@ impl Worker {
         let scope = self.scope(id)?;
         let subcommand = command.name.trim_start_matches("pubsub|");
         let args: Vec<Vec<u8>> = request.args_from(2).map(Vec::from).collect();
+        let (kind, question) = match subcommand.strip_prefix("shard") {
+            Some(plain) if scope.tenant.namespace.shard_channels().is_some() => {
+                (Subscription::Shard, plain)
+            }
+            Some(_) => (Subscription::Shard, subcommand),
+            None => (Subscription::Channel, subcommand),
+        };
+        // Any one node has every subscription, other than to a real shard channel.
+        let nodes = match kind == Subscription::Shard && scope.tenant.has_real_shard_channels() {
+            true => self.nodes_of(&scope.tenant),
+            false => vec![self.node_for(&scope.tenant, Aim::default())?],
+        };
         match subcommand {
             "numpat" if scope.tenant.namespace.is_bare() => Answer::later(async move {
-                Ok(call_node(scope.tenant.node(), Commands::one(&["PUBSUB", "NUMPAT"])).await?)
+                Ok(call_node(nodes[0], Commands::one(&["PUBSUB", "NUMPAT"])).await?)
             }),
             "numpat" => Answer::later(count_patterns(scope)),
-            "numsub" | "shardnumsub" => Answer::later(count_subscribers(scope, subcommand, args)),
+            "numsub" | "shardnumsub" => {
+                Answer::later(count_subscribers(scope, nodes, (kind, question), args))
+            }
             _ if args.len() > 1 => {
                 let (before, after) = (
                     b"ERR unknown subcommand or wrong number of arguments for '",
@@ -218,13 +255,14 @@ impl Worker {
                 Err(Stop::error([before, request.arg(1), after].concat()))
             }
             _ => Answer::later(async move {
-                let prefix = scope.tenant.namespace.channels();
+                let (prefix, mut names) = (prefix_of(&scope.tenant, kind), Vec::new());
                 let pattern = Scoped::new(args.first().map_or(b"*", Vec::as_slice), prefix);
-                let question = Commands::one(&[b"PUBSUB", subcommand.as_bytes(), &pattern.stored]);
-                let reply = call_node(scope.tenant.node(), question).await?;
-                let stored = single(&reply)?.items().filter_map(Frame::string);
-                let names: Vec<_> =
-                    stored.filter_map(|channel| pattern.show(prefix, channel)).collect();
+                let question = Commands::one(&[b"PUBSUB", question.as_bytes(), &pattern.stored]);
+                for node in nodes {
+                    let reply = call_node(node, question.clone()).await?;
+                    let stored = single(&reply)?.items().filter_map(Frame::string);
+                    names.extend(stored.filter_map(|channel| pattern.show(prefix, channel)));
+                }
                 encoded(|out| out.bulks(&names))
             }),
         }
@@ -245,39 +283,40 @@ async fn count_patterns(scope: Scope) -> Result<Vec<u8>, Stop> {
 
 async fn count_subscribers(
     scope: Scope,
-    subcommand: &str,
+    nodes: Vec<NodeId>,
+    (kind, subcommand): (Subscription, &str),
     names: Vec<Vec<u8>>,
 ) -> Result<Vec<u8>, Stop> {
     let mut out = Vec::new();
     out.array(names.len() * 2);
     // An exclusive pool has no markers, so there only this gateway's listeners are all known.
     let is_bare = scope.tenant.namespace.is_bare();
-    let kind = if subcommand == "numsub" { Subscription::Channel } else { Subscription::Shard };
+
     let unmarked =
         |name| if is_bare { scope.tenant.extra_listeners.of_topic(kind, name) } else { 0 };
     for names in names.chunks(64) {
         let mut questions = Commands::default();
         for name in names {
-            let stored = stored_channel(&scope.tenant, &name[..name.len().min(MAX_NAME_BYTES + 1)]);
+            let stored =
+                stored_channel(&scope.tenant, kind, &name[..name.len().min(MAX_NAME_BYTES + 1)]);
             let stored = stored.ok_or_else(|| Stop::error(FOREIGN_CHANNEL))?;
             let markers = (0..LISTENER_BITS).filter(|_| !is_bare).map(|bit| marker(bit, &stored));
             let start = ["PUBSUB".into(), subcommand.into(), stored.clone()];
             questions.add(&start.into_iter().chain(markers).collect::<Vec<Vec<u8>>>());
         }
-        let replies = call_node(scope.tenant.node(), questions).await?;
-        single(&replies)?;
-        for (name, counts) in names.iter().zip(Frames::new(&replies)) {
-            let weights = std::iter::once(1).chain((0..LISTENER_BITS).map(|bit| 1 << bit));
+        let mut totals: Vec<i64> = names.iter().map(|name| unmarked(name)).collect();
+        for node in &nodes {
+            let replies = call_node(*node, questions.clone()).await?;
+            single(&replies)?;
+            for (total, counts) in totals.iter_mut().zip(Frames::new(&replies)) {
+                let weights = std::iter::once(1).chain((0..LISTENER_BITS).map(|bit| 1 << bit));
+                let counts = counts.items().filter_map(Frame::int).zip(weights);
+                *total += counts.map(|(count, weight)| count * weight).sum::<i64>();
+            }
+        }
+        for (name, total) in names.iter().zip(totals) {
             out.bulk(name);
-            out.int(
-                counts
-                    .items()
-                    .filter_map(Frame::int)
-                    .zip(weights)
-                    .map(|(count, weight)| count * weight)
-                    .sum::<i64>()
-                    + unmarked(name),
-            );
+            out.int(total);
         }
     }
     Ok(out)

@@ -90,7 +90,8 @@ impl LocalTenant {
             return Ok(Aim { slot: request.get(1).map(|key| self.slot_of(key)), reach: one });
         }
         let keys = match command.name {
-            "spublish" | "move" => Keys::FIRST,
+            "spublish" if self.namespace.is_bare() => Keys::FIRST,
+            "move" => Keys::FIRST,
             _ => command.keys,
         };
         // MOVE is stored as a command on two keys.
