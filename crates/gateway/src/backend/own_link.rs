@@ -101,14 +101,19 @@ impl Worker {
             && !session.tracking.as_ref().is_some_and(|tracking| tracking.holds_link)
             && let Some(released) = self.clients[id].own_link.take()
         {
-            let link = &mut self.links[released];
-            let node = &mut self.nodes[link.node];
-            if !link.is_reusable || node.state != NodeState::Up || node.spare.len() >= MAX_SPARE {
-                return self.retire_link(released);
-            }
-            (link.role, link.heard_at, link.charged_to) = (Role::Spare, self.now, None);
-            node.spare.push(released);
+            self.spare_link(released);
         }
+    }
+
+    /// Keeps a link that has nothing in flight for whoever needs one next.
+    pub fn spare_link(&mut self, id: LinkId) {
+        let Some(link) = self.links.get_mut(id) else { return };
+        let node = &mut self.nodes[link.node];
+        if !link.is_reusable || node.state != NodeState::Up || node.spare.len() >= MAX_SPARE {
+            return self.retire_link(id);
+        }
+        (link.role, link.heard_at, link.charged_to) = (Role::Spare, self.now, None);
+        node.spare.push(id);
     }
 
     pub(super) fn lose_own_link(&mut self, id: ClientId) {

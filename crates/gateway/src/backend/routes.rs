@@ -126,7 +126,6 @@ impl Worker {
     }
 
     /// For questions that any of the pool's servers can answer. It is up, if any is.
-    #[expect(dead_code)]
     pub fn any_node(&self, tenant: &LocalTenant) -> NodeId {
         let mut nodes = [tenant.node()].into_iter().chain(self.routes[tenant.routes].nodes.clone());
         nodes.find(|node| self.nodes[*node].state == NodeState::Up).unwrap_or(tenant.node())

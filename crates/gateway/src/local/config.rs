@@ -61,10 +61,12 @@ impl Worker {
         if events == tenant.stored().events {
             return Answer::ok();
         }
-        let hold = self.hold(&tenant.shared)?;
+        let (hold, nodes) = (self.hold(&tenant.shared)?, self.nodes_of(&tenant));
         Answer::later(async move {
             hold.quiesce().await;
-            enable_events(tenant.node(), events).await?;
+            for node in nodes {
+                enable_events(node, events).await?;
+            }
             store(&tenant, Stored { events, ..tenant.stored() }).await?;
             encoded(Encode::ok)
         })
@@ -85,12 +87,12 @@ impl Worker {
             ("timeout", "0".into()),
         ];
         own.retain(|(name, _)| is_asked(name));
-        let mut question = vec!["CONFIG", "GET"];
+        let (node, mut question) = (self.any_node(&scope.tenant), vec!["CONFIG", "GET"]);
         question.extend(SERVER_SETTINGS.into_iter().filter(|name| is_asked(name)));
         Answer::later(async move {
             let reply = match question.len() {
                 2 => Vec::new(),
-                _ => call_node(scope.tenant.node(), Commands::one(&question)).await?,
+                _ => call_node(node, Commands::one(&question)).await?,
             };
             // A server that withholds CONFIG gives an error, which has no pairs.
             let of_server: Vec<_> = Frames::new(&reply).flat_map(Frame::pairs).collect();

@@ -9,7 +9,8 @@ use cotenant_resp::{Encode, Frames, Request};
 
 use crate::backend::{Commands, call_node};
 use crate::client::ClientId;
-use crate::request::{Answer, Stop, Walk, encoded, keep_going, single};
+use crate::request::walk::{Step, Walk};
+use crate::request::{Answer, Stop, encoded, keep_going, single};
 use crate::tenant::{LocalTenant, Tenant};
 use crate::worker::Worker;
 use crate::worker::task::gather;
@@ -30,10 +31,12 @@ const SECTIONS: [(&str, &str); 8] = [
          aof_enabled aof_rewrite_in_progress aof_last_write_status",
     ),
     ("Stats", ""),
-    ("Replication", "role"),
+    ("Replication", ""),
     ("Cluster", ""),
     ("Keyspace", ""),
 ];
+
+const PRIMARY: &[u8] = b"*3\r\n$6\r\nmaster\r\n:0\r\n*0\r\n";
 
 #[derive(Clone, Copy, Default)]
 struct Counts {
@@ -56,6 +59,7 @@ impl Worker {
         let asks = |word: &str| (1..request.len()).any(|index| request.is(index, word));
         let (everything, usual) =
             (asks("all") || asks("everything"), request.len() == 1 || asks("default"));
+        let node = self.any_node(&scope.tenant);
         // Counting keys takes a walk over the whole server, and clients send INFO on every connect.
         let wanted =
             SECTIONS.map(|(name, _)| asks(name) || everything || (usual && name != "Keyspace"));
@@ -63,9 +67,8 @@ impl Worker {
             let tenant = scope.tenant.shared.clone();
             let counts = gather(move |worker| worker.counts(&tenant)).await;
             let counts = counts.into_iter().fold(Counts::default(), Counts::add);
-            let question =
-                Commands::one(&["INFO", "server", "memory", "persistence", "replication"]);
-            let reply = call_node(scope.tenant.node(), question).await?;
+            let question = Commands::one(&["INFO", "server", "memory", "persistence"]);
+            let reply = call_node(node, question).await?;
             let of_server = single(&reply)?.text().unwrap_or_default();
 
             let mut sections = Vec::new();
@@ -87,7 +90,7 @@ impl Worker {
                     ),
                     "Stats" => scope.tenant.stats.info(),
                     // Clients that see replicas here try to connect to them.
-                    "Replication" => "connected_slaves:0".into(),
+                    "Replication" => "role:master\nconnected_slaves:0".into(),
                     "Cluster" => "cluster_enabled:0".into(),
                     "Keyspace" => keyspace(id, &scope.tenant).await?,
                     _ => String::new(),
@@ -114,13 +117,18 @@ impl Worker {
     }
 
     pub(super) fn role(&mut self, id: ClientId) -> Result<Answer, Stop> {
-        let node = self.tenant(id)?.node();
+        let tenant = self.tenant(id)?;
+        // A cluster's node that has become a replica redirects.
+        if tenant.is_on_cluster {
+            return Answer::now(|out| out.raw(PRIMARY));
+        }
+        let node = tenant.node();
         Answer::later(async move {
             let reply = call_node(node, Commands::one(&["INFO", "replication"])).await?;
             if !single(&reply)?.text().is_some_and(|info| info.contains("role:master")) {
                 return Err(Stop::error("READONLY The pool's server is a replica"));
             }
-            encoded(|out| out.raw(b"*3\r\n$6\r\nmaster\r\n:0\r\n*0\r\n"))
+            encoded(|out| out.raw(PRIMARY))
         })
     }
 }
@@ -132,28 +140,38 @@ async fn keyspace(id: ClientId, tenant: &Rc<LocalTenant>) -> Result<String, Stop
         expires: u64,
         ttl_ms: u128,
     }
-    let mut databases: BTreeMap<u8, Totals> = BTreeMap::new();
+    let mut by_slot: BTreeMap<(u8, u16), Totals> = BTreeMap::new();
     let mut walk = Walk::new(tenant, tenant.namespace.all_keys_pattern());
-    while let Some(keys) = walk.next().await? {
-        keep_going(id, 0).await?;
-        if keys.is_empty() {
-            continue;
-        }
+    while let Some(step) = walk.next().await? {
+        keep_going(id, by_slot.len() * 2 * size_of::<Totals>()).await?;
+        let keys = match step {
+            Step::Found(keys) => keys,
+            Step::Retracted(slots) => {
+                by_slot.retain(|(_, slot), _| !slots.contains(*slot));
+                continue;
+            }
+        };
         let questions =
             keys.iter().fold(Commands::default(), |all, key| all.and(&[b"PTTL", &key[..]]));
-        let ttls = call_node(tenant.node(), questions).await?;
+        let ttls = walk.ask(&questions, keys.len(), None).await?;
         for (key, ttl) in keys.iter().zip(Frames::new(&ttls)) {
             let database =
                 tenant.namespace.locate(key).and_then(|(at, _)| tenant.databases().logical(at));
             if let (Some(database), Some(ttl @ -1..)) = (database, ttl.int()) {
-                let totals = databases.entry(database).or_default();
+                let totals = by_slot.entry((database, walk.slot_of(key))).or_default();
                 totals.keys += 1;
                 totals.expires += u64::from(ttl >= 0);
                 totals.ttl_ms += ttl.max(0) as u128;
             }
         }
     }
-    let mut lines = String::new();
+    let (mut databases, mut lines) = (BTreeMap::<u8, Totals>::new(), String::new());
+    for ((database, _), part) in by_slot {
+        let totals = databases.entry(database).or_default();
+        totals.keys += part.keys;
+        totals.expires += part.expires;
+        totals.ttl_ms += part.ttl_ms;
+    }
     for (database, Totals { keys, expires, ttl_ms }) in databases {
         let average = ttl_ms / u128::from(expires.max(1));
         let _ = writeln!(lines, "db{database}:keys={keys},expires={expires},avg_ttl={average}");

@@ -36,7 +36,6 @@ impl Worker {
 
     /// The link on which a NOLOOP client's writes to this node stay out of its feed.
     #[inline]
-    #[expect(dead_code)]
     pub fn quiet_link(&self, id: ClientId, node: NodeId) -> Option<LinkId> {
         let session = &self.clients[id].session;
         let outposts = self.messaging.outposts.of(session.tracking.as_ref()?.feed?);

@@ -74,14 +74,12 @@ pub async fn enable_events(node: NodeId, wanted: EventClasses) -> Result<(), Sto
     Ok(())
 }
 
-/// A command that the tenant's subscribers get no events for, as for the keys of a flush.
-pub fn quietly(tenant: &Tenant, command: &[Vec<u8>]) -> Commands {
-    if tenant.stored().events == EventClasses::default() {
-        return Commands::one(command);
-    }
+/// The commands to go around deletions that the tenant's subscribers are to get no events for.
+pub fn quietly(tenant: &Tenant, node: &Node) -> Option<[Commands; 2]> {
     let channel = [SERVER_CHANNEL, tenant.namespace.channels().stored()].concat();
-    let muted = Commands::one(&["MULTI"]).and(&[b"PUBLISH", &channel[..], MUTE]).and(command);
-    muted.and(&[b"PUBLISH", &channel[..], UNMUTE]).and(&["EXEC"])
+    let publish =
+        |marker| Commands::one(&[b"PUBLISH", &channel[..], &[marker, run_id(node)].concat()]);
+    (tenant.stored().events != EventClasses::default()).then(|| [MUTE, UNMUTE].map(publish))
 }
 
 impl Worker {
@@ -132,7 +130,7 @@ impl Worker {
         let Some(key) = channel.strip_prefix(SERVER_CHANNEL) else { return };
         let muted_until = &mut events.sources.entry(from).or_default().muted_until;
         if let Some(server) = event.strip_prefix(MUTE).or(event.strip_prefix(UNMUTE)) {
-            if server.is_empty() || server == run_id(&self.nodes[self.links[from].node]) {
+            if server == run_id(&self.nodes[self.links[from].node]) {
                 let end = self.now + self.directory.limits.backend_timeout;
                 *muted_until = event.starts_with(MUTE).then_some(end);
             }

@@ -1,7 +1,8 @@
 //! How a request ends when it is not simply sent on: with an error, a wait or a reply of ours.
 
 use cotenant_commands::{Command, Refusal};
-use cotenant_resp::Encode;
+use cotenant_pools::{Chase, Redirect};
+use cotenant_resp::{Encode, Frame, Frames};
 
 use crate::backend::Failure;
 use crate::client::{ClientId, Ticket, Wait};
@@ -69,6 +70,18 @@ impl Answer {
             Self::Now(reply) => reply,
             Self::Later(task) => task.await.unwrap_or_else(Stop::into_reply),
         }
+    }
+}
+
+/// The first reply, with an error as `Err`.
+pub fn single(replies: &[u8]) -> Result<Frame<'_>, Stop> {
+    let reply = Frames::new(replies).next().ok_or(Failure::MayHaveRun)?;
+    match reply.error() {
+        Some(_) if Redirect::starts(reply.raw()) => {
+            Err(Stop::error(Chase::GIVEN_UP[1..].trim_ascii_end()))
+        }
+        Some(error) => Err(Stop::error(error)),
+        None => Ok(reply),
     }
 }
 

@@ -216,6 +216,7 @@ impl Worker {
         let (node, may_scatter) = (self.node_for(tenant, aim)?, aim.slot.is_some());
         let link = match client.own_link.filter(|own| self.links[*own].node == node) {
             Some(own) => own,
+            None if let Some(quiet) = self.quiet_link(id, node) => quiet,
             None => self.shared_link(node, client.session.protocol)?,
         };
         let flight = &self.clients[id].flight;

@@ -42,7 +42,7 @@ impl Worker {
                         client.session.tenant.as_ref().is_some_and(|its| its.id == tenant.id);
                     is_ours && client.blocked.is_none()
                 }
-                role => matches!(role, Role::Shared | Role::Retired),
+                role => matches!(role, Role::Shared | Role::Retired | Role::Feed),
             };
             is_relevant && !link.pending.is_empty()
         });

@@ -2,16 +2,20 @@
 //!
 //! Alone, each runs as a walk in slices. Inside a transaction it has to run whole.
 
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
 use cotenant_commands::glob::Scoped;
 use cotenant_commands::{Action, Command};
 use cotenant_resp::{Encode, Frame, Frames, Request, parse_int};
 use rand::seq::IteratorRandom;
 
-use super::scan::{NANOS_PER_KEY, SLICE, Walk, scan_command, single};
 use super::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Scope, Stop, Translation, encoded};
+use crate::backend::Commands;
 use crate::client::ClientId;
-use crate::fairness::call_in_turn;
 use crate::messaging::quietly;
+use crate::request::walk::{Filter, SLICE, Scan, Step, Walk};
+use crate::tenant::LocalTenant;
 use crate::worker::Worker;
 use crate::worker::task::{gather, with};
 
@@ -20,18 +24,17 @@ for _, key in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('UNLINK', key) e
 return redis.status_reply('OK')";
 
 struct ScanOptions {
-    cursor: Vec<u8>,
+    cursor: u64,
     pattern: Scoped,
     count: u64,
-    key_type: Option<Vec<u8>>,
+    filter: Filter,
 }
 
 impl ScanOptions {
     fn parse(request: Request, scope: &Scope) -> Result<Self, Stop> {
         let cursor =
             str::from_utf8(request.arg(1)).ok().and_then(|cursor| cursor.parse::<u64>().ok());
-        let cursor =
-            cursor.ok_or_else(|| Stop::error("ERR invalid cursor"))?.to_string().into_bytes();
+        let cursor = cursor.ok_or_else(|| Stop::error("ERR invalid cursor"))?;
         let (mut pattern, mut count, mut key_type) = (&b"*"[..], 10, None);
         for at in (2..request.len()).step_by(2) {
             match request.get(at + 1) {
@@ -45,7 +48,13 @@ impl ScanOptions {
                 _ => return Err(Stop::error(SYNTAX_ERROR)),
             }
         }
-        Ok(Self { cursor, pattern: Scoped::new(pattern, scope.prefix()), count, key_type })
+        let pattern = Scoped::new(pattern, scope.prefix());
+        Ok(Self {
+            cursor,
+            count,
+            filter: Filter { pattern: pattern.stored.clone(), key_type },
+            pattern,
+        })
     }
 }
 
@@ -110,22 +119,14 @@ impl Worker {
         self.require_idle(id)?;
         let scope = self.scope(id)?;
         let hold = self.hold(&scope.tenant.shared)?;
-        let mut walk = Walk::new(&scope.tenant, scope.flush_pattern(command, request)?);
+        let walk = Walk::new(&scope.tenant, scope.flush_pattern(command, request)?);
         // It runs to its end even if the client leaves.
         Answer::later(async move {
             hold.quiesce().await;
-            while let Some(mut keys) = walk.next().await? {
-                if !keys.is_empty() {
-                    keys.insert(0, b"UNLINK".into());
-                    let (tenant, cost) = (&scope.tenant, keys.len() as u64 * NANOS_PER_KEY);
-                    let unlink = quietly(tenant, &keys);
-                    let replies = call_in_turn(tenant, tenant.node(), None, unlink, cost).await?;
-                    Frames::new(&replies).try_for_each(|reply| single(reply.raw()).map(drop))?;
-                }
-            }
+            let erased = erase(&scope.tenant, walk).await;
             let tenant = scope.tenant.shared.clone();
             gather(move |worker| worker.flush_trackers(&tenant)).await;
-            encoded(Encode::ok)
+            erased.and_then(|()| encoded(Encode::ok))
         })
     }
 }
@@ -143,8 +144,8 @@ pub async fn keep_going(id: ClientId, held_bytes: usize) -> Result<(), Stop> {
 /// Neighbours' keys use up a server's COUNT, so this goes on until it has about as many as were
 /// asked for. A default call gives up after ten slices, and returns its cursor.
 async fn scan(id: ClientId, options: ScanOptions, scope: Scope) -> Result<Vec<u8>, Stop> {
-    let ScanOptions { cursor, pattern, count, key_type } = options;
-    let mut walk = Walk::new(&scope.tenant, pattern.stored.clone()).resume(cursor, key_type);
+    let ScanOptions { cursor, pattern, count, filter } = options;
+    let mut walk = Scan::new(&scope.tenant, filter, cursor);
     let mut budget = count.saturating_mul(SLICE).clamp(10 * SLICE, count.max(100 * SLICE));
     let (mut listing, mut slice) = (Listing::default(), count.min(SLICE));
     while (listing.count as u64) < count.div_ceil(2).max(count.min(10))
@@ -156,41 +157,74 @@ async fn scan(id: ClientId, options: ScanOptions, scope: Scope) -> Result<Vec<u8
         budget = budget.saturating_sub(slice);
         slice = (slice * 4).min(SLICE);
     }
-    encoded(|out| listing.write_page(walk.cursor.as_deref(), out))
+    encoded(|out| listing.write_page(Some(walk.cursor.unwrap_or(0).to_string().as_bytes()), out))
 }
 
 async fn keys(id: ClientId, pattern: Scoped, scope: Scope) -> Result<Vec<u8>, Stop> {
     let (mut walk, mut listing) =
         (Walk::new(&scope.tenant, pattern.stored.clone()), Listing::default());
-    while let Some(found) = walk.next().await? {
-        listing.add(&scope, &pattern, found);
+    while let Some(step) = walk.next().await? {
+        match step {
+            Step::Found(keys) => listing.add(&scope, &pattern, keys),
+            Step::Retracted(slots) => {
+                let stored = |name: Frame| scope.prefix().store(name.string()?);
+                let names = std::mem::take(&mut listing).encoded;
+                let keys = Frames::new(&names).filter_map(stored);
+                listing.add(
+                    &scope,
+                    &pattern,
+                    keys.filter(|key| !slots.contains(walk.slot_of(key))),
+                );
+            }
+        }
         keep_going(id, listing.encoded.len()).await?;
     }
     encoded(|out| listing.write(out))
 }
 
 async fn count_keys(id: ClientId, scope: Scope) -> Result<Vec<u8>, Stop> {
-    let (mut walk, mut count) = (Walk::new(&scope.tenant, scope.every_key().stored), 0);
-    while let Some(found) = walk.next().await? {
-        count += found.len() as i64;
+    let mut walk = Walk::new(&scope.tenant, scope.every_key().stored);
+    let mut by_slot = BTreeMap::<u16, i64>::new();
+    while let Some(step) = walk.next().await? {
+        match step {
+            Step::Found(keys) => {
+                keys.iter().for_each(|key| *by_slot.entry(walk.slot_of(key)).or_default() += 1)
+            }
+            Step::Retracted(slots) => by_slot.retain(|slot, _| !slots.contains(*slot)),
+        }
         keep_going(id, 0).await?;
     }
-    encoded(|out| out.int(count))
+    encoded(|out| out.int(by_slot.values().sum()))
 }
 
-/// Walks from a random place, and round to the start if need be, until a slice has a key.
 async fn random_key(id: ClientId, scope: Scope) -> Result<Vec<u8>, Stop> {
-    for start in [rand::random::<u32>(), 0] {
-        let walk = Walk::new(&scope.tenant, scope.every_key().stored);
-        let mut walk = walk.resume(start.to_string().into_bytes(), None);
-        while let Some(found) = walk.next().await? {
-            if !found.is_empty() {
-                return encoded(|out| scope.write_random(found.iter().map(Vec::as_slice), out));
+    let mut walk = Walk::new(&scope.tenant, scope.every_key().stored).at_random();
+    while let Some(step) = walk.next().await? {
+        match step {
+            Step::Found(keys) if !keys.is_empty() => {
+                return encoded(|out| scope.write_random(keys.iter().map(Vec::as_slice), out));
             }
-            keep_going(id, 0).await?;
+            _ => keep_going(id, 0).await?,
         }
     }
     encoded(|out| out.null(scope.protocol))
+}
+
+async fn erase(tenant: &Rc<LocalTenant>, mut walk: Walk) -> Result<(), Stop> {
+    while let Some(step) = walk.next().await? {
+        let Step::Found(keys) = step else { continue };
+        // A cluster refuses several keys in different slots, or in one that is moving.
+        let mut unlinks = Commands::default();
+        for keys in keys.chunks(if tenant.is_on_cluster { 1 } else { usize::MAX }) {
+            unlinks.add(&Vec::from_iter(
+                [&b"UNLINK"[..]].into_iter().chain(keys.iter().map(Vec::as_slice)),
+            ));
+        }
+        let (tenant, node) = (tenant.clone(), walk.node());
+        let around = with(move |worker| quietly(&tenant, &worker.nodes[node])).await;
+        walk.ask(&unlinks, keys.len(), around).await?;
+    }
+    Ok(())
 }
 
 impl Scope {
@@ -236,12 +270,9 @@ impl Scope {
                 Ok(Translation::Plain)
             }
             Action::Scan => {
-                let ScanOptions { cursor, pattern, count, key_type } =
+                let ScanOptions { cursor, pattern, count, filter } =
                     ScanOptions::parse(request, self)?;
-                out.raw(
-                    &scan_command(&cursor, &pattern.stored, count.max(SLICE), key_type.as_deref())
-                        .bytes,
-                );
+                out.raw(&filter.command(cursor, count.max(SLICE)).bytes);
                 Ok(Translation::shaped(move |page, out| {
                     listing.add(&scope, &pattern, page.item(1).into_iter().flat_map(strings));
                     listing.write_page(page.item(0).and_then(Frame::string), out);

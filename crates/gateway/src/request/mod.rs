@@ -10,9 +10,11 @@ mod forward;
 mod hold;
 mod keyspace;
 mod put_back;
-mod scan;
+
 mod transaction;
 mod translate;
+mod wait;
+pub mod walk;
 
 use std::mem;
 use std::rc::Rc;
@@ -27,16 +29,16 @@ use crate::tenant::LocalTenant;
 use crate::worker::Worker;
 pub use admission::Tally;
 pub use aim::{Aim, CROSS_SLOT, Reach};
-pub use answer::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Stop, encoded, refuse};
+pub use answer::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Stop, encoded, refuse, single};
 pub use blocking::{Blocked, Redirected, unblock};
 pub use detour::{Again, Detour, Detours, Held};
 pub use forward::Run;
 
 pub use hold::quiesce;
 pub use keyspace::keep_going;
-pub use scan::{Recent, Walk, single};
 pub use transaction::{Transaction, Watch};
 pub use translate::{Scope, Translation, database_number};
+pub use walk::Recent;
 
 const MAX_ARGUMENTS: usize = 1 << 20;
 /// Requests that one client may have answered without the server, before others get a turn.
@@ -211,6 +213,7 @@ impl Worker {
             Action::Block(names) if command.keys.may_block(request) => {
                 return self.block(id, command, names, request);
             }
+            Action::Wait if let Some(answer) = self.wait_on_all_shards(id, request)? => answer,
             Action::Wait => return self.block(id, command, Names::Nowhere, request),
             Action::Multi => self.multi(id)?,
             Action::Exec => return self.exec(id),

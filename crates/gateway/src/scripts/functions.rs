@@ -11,6 +11,7 @@ use cotenant_resp::{Encode, Frame, Frames, Request};
 use cotenant_scripts::{FunctionNames, Library, passed_trial, source_of_library};
 use cotenant_snapshot::payload::{FUNCTIONS_RDB_VERSION, Payload, seal_libraries};
 
+use super::copies::{change_everywhere, latest_copy};
 use super::manage::{NOT_BUSY, is_plain_flush};
 use super::pace::note_slow;
 use crate::backend::on_errand;
@@ -24,7 +25,7 @@ const STORED_BYTES: usize = 16 << 20;
 /// The server's own limit on loading a library.
 const LOAD_TIMEOUT: Duration = Duration::from_millis(500);
 
-type Reply = Result<Vec<u8>, Stop>;
+pub(super) type Reply = Result<Vec<u8>, Stop>;
 
 impl Worker {
     pub(super) fn manage_functions(
@@ -43,7 +44,7 @@ impl Worker {
             (Arc::clone(&self.nodes[scope.tenant.node()].table), request.to_buf());
         let answer = Answer::later(async move {
             let _turn = turn;
-            on_errand(scope.tenant.node(), scope.protocol, async |link| {
+            let work = async |link| {
                 let names = &scope.tenant.scripts.function_names;
                 let (libraries, request) =
                     (Libraries { link, names, table, scope: &scope }, request.request());
@@ -56,8 +57,14 @@ impl Worker {
                     "function|restore" => libraries.restore(request).await,
                     _ => libraries.stats().await,
                 }
-            })
-            .await
+            };
+            let work_on = async |node| on_errand(node, scope.protocol, work).await;
+            match command.name {
+                "function|list" | "function|dump" | "function|stats" => {
+                    work_on(latest_copy(&scope.tenant).await?).await
+                }
+                _ => change_everywhere(&scope.tenant, work_on).await,
+            }
         })?;
         self.give(id, answer);
         Ok(())
@@ -72,7 +79,14 @@ struct Libraries<'a> {
 }
 
 /// A library's stored name and text.
-type Stored = (Vec<u8>, Vec<u8>);
+pub(super) type Stored = (Vec<u8>, Vec<u8>);
+
+/// From a reply to FUNCTION LIST WITHCODE.
+pub(super) fn stored_in(listing: &[u8]) -> Vec<Stored> {
+    let text = |library: Frame, name| Some(library.field(name)?.string()?.to_vec());
+    let stored = |library| Some((text(library, "library_name")?, text(library, "library_code")?));
+    Frames::new(listing).flat_map(Frame::items).filter_map(stored).collect()
+}
 
 impl Libraries<'_> {
     /// The reply to the last of the commands, unless any of them fails.
@@ -92,11 +106,7 @@ impl Libraries<'_> {
     }
 
     async fn stored(&self) -> Result<Vec<Stored>, Stop> {
-        let listing = self.listing(b"*", true).await?;
-        let text = |library: Frame, name| Some(library.field(name)?.string()?.to_vec());
-        let stored =
-            |library| Some((text(library, "library_name")?, text(library, "library_code")?));
-        Ok(Frames::new(&listing).flat_map(Frame::items).filter_map(stored).collect())
+        Ok(stored_in(&self.listing(b"*", true).await?))
     }
 
     /// Wraps a library, and has the server check it without keeping it.

@@ -12,6 +12,7 @@
 
 mod cache;
 mod call;
+mod copies;
 mod functions;
 mod manage;
 mod pace;
@@ -63,6 +64,8 @@ impl TenantScripts {
 pub struct LocalScripts {
     /// Users are not replicated, so each server needs its own.
     users: RefCell<HashMap<NodeId, user::State>>,
+    /// On a cluster, nor are libraries.
+    copies: RefCell<HashMap<NodeId, copies::Copy>>,
 }
 
 impl From<Rejected> for Stop {

@@ -89,6 +89,9 @@ impl Worker {
             return Ok(None);
         }
         let name = Sha::of(&names.iter().flat_map(Sha::as_bytes).copied().collect::<Vec<_>>());
+        if queued.iter().any(|(command, _)| command.name.starts_with("fcall")) {
+            self.require_libraries(&scope.tenant, node)?;
+        }
         let first = queued.iter().map(|(command, _)| *command).find(is_script);
         let allowed = first.map_or(Ok(()), |command| super::check_allowed(scope, command));
         let mut pass = match allowed.and_then(|()| self.pass(&scope.tenant, node, name)) {

@@ -8,10 +8,13 @@ use cotenant_scripts::Sha;
 
 use super::Pass;
 use super::call::{Call, Target, key_count, stored_call};
+use super::copies::doubt_copy;
 use crate::backend::{Commands, Failure, Handler, LinkId};
 use crate::client::{ClientId, Ticket};
-use crate::request::{Again, Aim, Scope, Stop, Translation};
+use crate::request::{Again, Aim, Detour, Scope, Stop, Translation};
 use crate::worker::Worker;
+
+const NO_FUNCTION: &[u8] = b"-ERR Function not found\r\n";
 
 /// A call on its way.
 struct Sent {
@@ -21,6 +24,7 @@ struct Sent {
     call: Call,
     /// On a cluster.
     again: Option<Again>,
+    is_repeat: bool,
 }
 
 impl Worker {
@@ -38,6 +42,9 @@ impl Worker {
         let aim = if scope.tenant.is_on_cluster { aim.guarded() } else { aim };
         let link = self.link_for(id, aim)?;
         let (node, target) = (self.links[link].node, self.target(scope, command, request)?);
+        if matches!(target, Target::Function(_)) {
+            self.require_libraries(&scope.tenant, node)?;
+        }
         let pass = self.pass(&scope.tenant, node, target.name())?;
         let call = stored_call(scope, &pass, target, command, request, keys, aim.slot)?;
         // A text that is sent only once is not worth the server's keeping.
@@ -51,13 +58,14 @@ impl Worker {
                 worker.start_script(id, &scope, command, request.request(), Some(ticket))
             }) as Again
         });
+        let is_repeat = ticket.is_some();
         let ticket = ticket.unwrap_or_else(|| self.clients[id].outbox.reserve());
-        self.send_call(id, Sent { ticket, link, aim, call, again }, pass, with_text);
+        self.send_call(id, Sent { ticket, link, aim, call, again, is_repeat }, pass, with_text);
         Ok(())
     }
 
     fn send_call(&mut self, id: ClientId, sent: Sent, pass: Pass, with_text: bool) {
-        let (link, aim) = (sent.link, sent.aim);
+        let (link, aim, node) = (sent.link, sent.aim, self.links[sent.link].node);
         if let Target::Script(script) = &sent.call.target {
             self.bound_server_cache(link);
             if !with_text && !pass.server.has(script) {
@@ -83,7 +91,14 @@ impl Worker {
                     return worker.send_call(id, sent, retry, true);
                 }
             }
-            let Sent { ticket, call, again, .. } = sent;
+            let Sent { ticket, call, again, is_repeat, .. } = sent;
+            // The node may have missed a library.
+            if let Some(again) = again.clone().filter(|_| reply == Ok(NO_FUNCTION) && !is_repeat) {
+                doubt_copy(&call.tenant, node);
+                if worker.clients[id].flight.runs == 1 {
+                    return worker.detour(id, Detour::Refused { slot: aim.slot, ticket, again });
+                }
+            }
             if !worker.repeat_if_refused(id, (aim.slot, ticket), reply.unwrap_or_default(), again) {
                 worker.finish_reply(id, ticket, reply.map_or(0, <[u8]>::len), |out| match reply {
                     Ok(reply) => call.show(reply, out),

@@ -19,6 +19,7 @@ mod rig;
 mod scripts;
 mod scripts_walls;
 mod server_commands;
+mod shards;
 mod slicing;
 mod tls_clients;
 mod tls_identity;

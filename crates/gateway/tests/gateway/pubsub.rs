@@ -102,7 +102,7 @@ fn thousands_of_subscribers_share_a_link_and_are_counted_across_gateways() {
         .iter_mut()
         .for_each(|client| assert_eq!(client.read(), Value::bulks(["message", "c", "m"])));
     subscribers.clear();
-    let left = || rig.server.client().run("PUBSUB CHANNELS *tenant:*");
+    let left = || rig.server.client().run("PUBSUB CHANNELS *tenant:a:*");
     eventually("nothing is left", || left().items().is_empty());
 }
 
