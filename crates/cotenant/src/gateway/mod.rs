@@ -1,9 +1,10 @@
-//! `serve`, `check` and `demo`.
+//! The commands that run a gateway, or talk to one.
 
 mod demo;
 mod logging;
 mod serve;
 mod state;
+mod usage;
 
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -35,6 +36,8 @@ pub enum Command {
     /// Back up, restore or correct what gateways share. No gateway needs to be running
     #[command(subcommand)]
     State(state::Command),
+    /// Print what each tenant has used in a period, and its cost
+    Usage(usage::Flags),
 }
 
 #[derive(Args)]
@@ -46,6 +49,7 @@ pub struct ConfigFlag {
 
 pub fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
+        Command::Usage(flags) => return usage::run(flags),
         Command::Demo(flags) => demo::run(flags)?,
         Command::Serve { file, logging } => {
             logging.install();

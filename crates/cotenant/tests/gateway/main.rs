@@ -1,6 +1,9 @@
 //! `serve`, `check` and `demo` as processes.
 
+mod bills;
 mod cli;
 mod floods;
+mod metered;
+mod metrics;
 mod served;
 mod tls;
