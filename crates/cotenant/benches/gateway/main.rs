@@ -6,6 +6,7 @@ mod cluster;
 mod limits;
 mod load;
 mod neighbours;
+mod policy;
 mod proxies;
 mod tls;
 
@@ -31,6 +32,9 @@ fn main() {
     }
     if wants("limits") {
         limits::compare(&server, &ours);
+    }
+    if wants("policy") {
+        policy::compare();
     }
     if wants("neighbours") {
         neighbours::run();
