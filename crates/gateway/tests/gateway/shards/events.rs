@@ -78,7 +78,7 @@ fn a_key_that_moves_makes_no_event_and_a_write_to_it_does() {
         }
         let mut watched = TENANTS.map(|tenant| Watched::new(|| rig.login(tenant)));
         let added = rig.server.add_node();
-        wait_for_listeners(&rig.server, added);
+        wait_for_patterns(&rig.server, added, 2);
         let event = |key: &str, name: &str| [format!("__keyspace@0__:{key}"), name.into()];
 
         let moving = rig.server.begin_move(rig.home(), added);
@@ -104,16 +104,15 @@ fn a_key_that_moves_makes_no_event_and_a_write_to_it_does() {
                     events.iter().all(|[_, name]| name != "del" && name != "restore"),
                     "{events:?}"
                 );
-                println!("{}: {} events", flavor.name(), events.len());
             }
         }
     });
 }
 
-fn wait_for_listeners(cluster: &Cluster, node: usize) {
+fn wait_for_patterns(cluster: &Cluster, node: usize, count: i64) {
     let mut direct = cluster.servers()[node].client();
     eventually("the node is listened to", || {
-        direct.run("PUBSUB NUMPAT") == Value::Int(2)
+        direct.run("PUBSUB NUMPAT") == Value::Int(count)
             && !direct.run("CONFIG GET notify-keyspace-events").items()[1].text().is_empty()
     });
 }
@@ -131,12 +130,13 @@ fn only_subscribers_that_miss_events_are_closed_when_a_shard_fails_over() {
     plain.run("SUBSCRIBE news");
 
     rig.server.nodes[replica].client().ok("CLUSTER FAILOVER");
-    wait_for_listeners(&rig.server, replica);
+    // Each tenant's events, and the spread one's own pattern.
+    wait_for_patterns(&rig.server, replica, 3);
     let expected = pinned.work();
     assert_eq!(spread.work(), expected, "a handover loses nothing");
 
     drop(spread.writer);
-    rig.server.nodes[replica].client().run("CLIENT KILL TYPE pubsub");
+    rig.server.nodes[replica].client().run("CLIENT KILL TYPE pubsub").int();
     assert!(spread.listener.is_closed());
     assert_eq!(pinned.work(), expected);
     assert_eq!(plain.run("PING"), Value::bulks(["pong", ""]));
