@@ -24,10 +24,7 @@ fn check_reports_errors_and_warnings_with_their_lines() {
         (output.status.success(), String::from_utf8(output.stderr).unwrap())
     };
     assert_eq!(check(""), (true, String::new()));
-    assert_eq!(
-        check("weight = 2"),
-        (true, "warning: c.toml:6:10: `weight` is not enforced yet\n".into())
-    );
+    assert_eq!(check("weight = 2"), (true, String::new()));
     let error = "error: c.toml:6:1: unknown setting `wieght`\n  help: did you mean `weight`?\n";
     assert_eq!(check("wieght = 2"), (false, error.into()));
 }
