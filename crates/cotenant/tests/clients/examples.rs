@@ -6,7 +6,7 @@ use cotenant_testkit::Flavor;
 
 use crate::libraries::{passes_as_two_tenants, program};
 use crate::runtimes::{python, source};
-use crate::tenants::Tenants;
+use crate::tenants::{Backing, Tenants};
 
 fn with_patterns(script: &str) -> Command {
     let mut python = python(&program(script));
@@ -16,15 +16,15 @@ fn with_patterns(script: &str) -> Command {
 
 #[test]
 fn caches_locks_limiters_and_counters() {
-    passes_as_two_tenants(|| with_patterns("python/patterns.py"));
+    passes_as_two_tenants(&Backing::WHOLE, || with_patterns("python/patterns.py"));
 }
 
 #[test]
 fn redlock_needs_most_of_its_pools() {
-    let mut tenants = Tenants::start(&[
-        (Flavor::Redis70, &["north"]),
-        (Flavor::Redis8, &["south"]),
-        (Flavor::Valkey9, &["west"]),
+    let mut tenants = Tenants::apart(&[
+        ("north", Flavor::Redis70),
+        ("south", Flavor::Redis8),
+        ("west", Flavor::Valkey9),
     ]);
     let urls = ["north", "south", "west"].map(|tenant| tenants.url(tenant));
     let contest = || {
@@ -33,9 +33,9 @@ fn redlock_needs_most_of_its_pools() {
         String::from_utf8(output.stdout).unwrap()
     };
     assert_eq!(contest(), "granted refused granted\n");
-    tenants.servers[0].process().kill();
+    tenants.pools[0].process().kill();
     assert_eq!(contest(), "granted refused granted\n");
-    tenants.servers[1].process().kill();
+    tenants.pools[1].process().kill();
     assert_eq!(contest(), "refused refused refused\n");
-    assert!(tenants.servers[2].client().run("KEYS *lock:payroll").items().is_empty());
+    assert!(tenants.pools[2].client().run("KEYS *lock:payroll").items().is_empty());
 }

@@ -1,22 +1,21 @@
 //! The programs in this folder's subfolders.
 //!
 //! Each takes `URL TAG`, uses the same names whatever its tag, and fails if it sees anything but
-//! its own tag in them. Its last line is `passed`.
+//! its own tag in them. Its last line is `passed`. Celery and RQ have transactions across slots, which no
+//! cluster allows, so they do not run as spread tenants.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use cotenant_testkit::Flavor;
-
 use crate::pair::run_in_step;
 use crate::runtimes::{installed, node, python, source};
-use crate::tenants::Tenants;
+use crate::tenants::{Backing, Tenants};
 
-pub fn passes_as_two_tenants(program: impl Fn() -> Command) {
-    for flavor in Flavor::SHARED {
-        println!("on {}", flavor.name());
-        let tenants = Tenants::sharing(flavor);
+pub fn passes_as_two_tenants(backings: &[Backing], program: impl Fn() -> Command) {
+    for backing in backings {
+        println!("on {backing:?}");
+        let tenants = Tenants::sharing(*backing);
         for printed in run_in_step(tenants.copies(&program)) {
             assert_eq!(printed.last().map(String::as_str), Some("passed"));
         }
@@ -51,32 +50,41 @@ fn java(class: &str) -> Command {
 
 #[test]
 fn bullmq() {
-    passes_as_two_tenants(|| node(&program("node/bullmq.js")));
+    passes_as_two_tenants(&Backing::WHOLE, || node(&program("node/bullmq.js")));
+}
+
+#[test]
+fn bullmq_spread_with_the_prefix_that_a_cluster_needs() {
+    passes_as_two_tenants(&[Backing::SPREAD], || {
+        let mut node = node(&program("node/bullmq.js"));
+        node.env("QUEUE_PREFIX", "{bull}");
+        node
+    });
 }
 
 #[test]
 fn celery() {
-    passes_as_two_tenants(|| python(&program("python/celery_tasks.py")));
+    passes_as_two_tenants(&Backing::WHOLE, || python(&program("python/celery_tasks.py")));
 }
 
 #[test]
 fn rq() {
-    passes_as_two_tenants(|| python(&program("python/rq_jobs.py")));
+    passes_as_two_tenants(&Backing::WHOLE, || python(&program("python/rq_jobs.py")));
 }
 
 #[test]
 fn jedis() {
-    passes_as_two_tenants(|| java("JedisProgram"));
+    passes_as_two_tenants(&Backing::all(), || java("JedisProgram"));
 }
 
 #[test]
 fn lettuce() {
-    passes_as_two_tenants(|| java("LettuceProgram"));
+    passes_as_two_tenants(&Backing::all(), || java("LettuceProgram"));
 }
 
 #[test]
 fn redisson() {
-    passes_as_two_tenants(|| java("RedissonProgram"));
+    passes_as_two_tenants(&Backing::all(), || java("RedissonProgram"));
 }
 
 #[test]
@@ -84,5 +92,5 @@ fn go_redis() {
     let mut go = Command::new("go");
     go.current_dir(program("go")).args(["build", "-buildvcs=false", "-o"]);
     let binary = compile(&mut go, "go-redis");
-    passes_as_two_tenants(|| Command::new(&binary));
+    passes_as_two_tenants(&Backing::all(), || Command::new(&binary));
 }

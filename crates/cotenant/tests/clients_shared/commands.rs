@@ -2,12 +2,12 @@
 
 use std::fs;
 
-use cotenant_testkit::{Client, Flavor, Server, Value};
+use cotenant_testkit::{Client, Cluster, Server, Value};
 use serde::Deserialize;
 use serde_json::{Value as Json, json};
 
 use crate::shared;
-use crate::tenants::{PAIR, Tenants};
+use crate::tenants::{Backing, PAIR, Tenants};
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -26,12 +26,20 @@ struct Case {
 fn gateway_passes_every_case_that_the_server_passes() {
     let text = fs::read_to_string(shared("data/resp-compatibility/cases.json")).unwrap();
     let mut cases: Vec<Case> = serde_json::from_str(&text).unwrap();
-    cases.retain(|case| case.tags != "cluster" && !case.skipped);
+    cases.retain(|case| !case.skipped);
     let mut failures = Vec::new();
-    for flavor in Flavor::SHARED {
-        let (server, tenants, name) =
-            (Server::start(flavor), Tenants::sharing(flavor), flavor.name());
-        let mut compared = 0;
+    for backing in Backing::all() {
+        // A spread tenant is held to what a cluster allows. With one node, it redirects nothing.
+        let (server, other_tag) = match backing {
+            Backing::Spread(flavor) => {
+                (Cluster::start(flavor, 1, &[]).nodes.remove(0), "standalone")
+            }
+            Backing::Standalone(flavor) | Backing::Sentinel(flavor) | Backing::Pinned(flavor) => {
+                (Server::start(flavor), "cluster")
+            }
+        };
+        let cases: Vec<_> = cases.iter().filter(|case| case.tags != other_tag).collect();
+        let (tenants, name, mut compared) = (Tenants::sharing(backing), format!("{backing:?}"), 0);
         for case in &cases {
             if let Err(why) = case.run(server.client()) {
                 println!("{name} itself fails '{}': {why}", case.name);

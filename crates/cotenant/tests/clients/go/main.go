@@ -57,7 +57,7 @@ func deposit(client *redis.Client) {
 func commands(client *redis.Client, tag string) {
 	must(client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
 		pipe.Set(ctx, "balance", 0, 0)
-		pipe.HSet(ctx, "owner:"+tag, "name", tag)
+		pipe.HSet(ctx, "{owner}:"+tag, "name", tag)
 		return pipe.ZAdd(ctx, "ranks", redis.Z{Score: 1.5, Member: tag}).Err()
 	}))
 	meet()
@@ -68,11 +68,11 @@ func commands(client *redis.Client, tag string) {
 	depositors.Wait()
 	meet()
 	expect(must(client.Get(ctx, "balance").Int()), 40)
-	expect(must(client.Keys(ctx, "owner:*").Result()), []string{"owner:" + tag})
-	expect(must(client.HGetAll(ctx, "owner:"+tag).Result()), map[string]string{"name": tag})
+	expect(must(client.Keys(ctx, "{owner}:*").Result()), []string{"{owner}:" + tag})
+	expect(must(client.HGetAll(ctx, "{owner}:"+tag).Result()), map[string]string{"name": tag})
 	// Run tries EVALSHA, and sends the text after NOSCRIPT.
 	script := redis.NewScript("return redis.call('HGET', KEYS[1] .. ARGV[1], 'name')")
-	expect(must(script.Run(ctx, client, []string{"owner:"}, tag).Text()), tag)
+	expect(must(script.Run(ctx, client, []string{"{owner}:"}, tag).Text()), tag)
 	best := redis.ZWithKey{Key: "ranks", Z: redis.Z{Score: 1.5, Member: tag}}
 	expect(*must(client.BZPopMax(ctx, 0, "ranks").Result()), best)
 }

@@ -46,9 +46,9 @@ final class JedisProgram {
         Pair.expect(
                 redis.scanIteration(2, "owner*").collect(new HashSet<>()),
                 Set.of("owner", "owner:" + tag));
-        Pair.expect(redis.blpop(0, "empty", "inbox"), List.of("inbox", tag));
-        String sha = redis.scriptLoad("return {KEYS[1], redis.call('GET', KEYS[1] .. 'er')}");
-        Pair.expect(redis.evalsha(sha, 1, "own"), List.of("own", tag));
+        Pair.expect(redis.blpop(0, "{inbox}empty", "inbox"), List.of("inbox", tag));
+        String sha = redis.scriptLoad("return {KEYS[1], redis.call('GET', KEYS[1]:sub(2, 6))}");
+        Pair.expect(redis.evalsha(sha, 1, "{owner}x"), List.of("{owner}x", tag));
         var stream = redis.xread(new XReadParams(), Map.of("log", new StreamEntryID())).get(0);
         Pair.expect(stream.getKey(), "log");
         Pair.expect(stream.getValue().get(0).getFields(), Map.of("by", tag));

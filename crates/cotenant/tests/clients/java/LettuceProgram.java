@@ -41,14 +41,15 @@ final class LettuceProgram {
         RedisCommands<String, String> redis = connection.sync();
         redis.multi();
         redis.set("owner", tag);
-        redis.rpush("inbox:" + tag, tag);
+        redis.rpush("{owner}:" + tag, tag);
         Pair.expect(redis.exec().stream().toList(), List.of("OK", 1L));
         Pair.meet();
         Pair.expect(
                 ScanIterator.scan(redis).stream().collect(Collectors.toSet()),
-                Set.of("visits", "owner", "inbox:" + tag));
-        Pair.expect(redis.brpop(0, "inbox:" + tag), KeyValue.just("inbox:" + tag, tag));
-        Pair.expect(redis.eval("return redis.call('GET', 'owner')", ScriptOutputType.VALUE), tag);
+                Set.of("visits", "owner", "{owner}:" + tag));
+        Pair.expect(redis.brpop(0, "{owner}:" + tag), KeyValue.just("{owner}:" + tag, tag));
+        String script = "return redis.call('GET', 'owner')";
+        Pair.expect(redis.eval(script, ScriptOutputType.VALUE, "{owner}x"), tag);
     }
 
     private static void tracking(RedisClient client, RedisCommands<String, String> writer, String tag)

@@ -4,7 +4,8 @@ const { once } = require('node:events');
 const { FlowProducer, Queue, QueueEvents, Worker } = require('bullmq');
 
 const [url, tag] = process.argv.slice(2);
-const options = { connection: { url } };
+const prefix = process.env.QUEUE_PREFIX ?? 'bull';
+const options = { connection: { url }, prefix };
 
 /** Waits until the other tenant's copy is here too: see ../pair.rs. */
 async function meet() {
@@ -47,7 +48,7 @@ async function main() {
     assert.equal(await job.waitUntilFinished(events), `${job.name} of ${tag} by ${tag}`);
   }
   assert.deepEqual(await album.waitUntilFinished(events), {
-    'bull:thumbnails:cover': `cover of ${tag} by ${tag}`,
+    [`${prefix}:thumbnails:cover`]: `cover of ${tag} by ${tag}`,
   });
   await meet();
   assert.equal(await photos.getWorkersCount(), 1);
