@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use cotenant_pools::Error;
 use cotenant_resp::{Frame, Frames};
-use cotenant_snapshot::{Cost, Key, Kind};
+use cotenant_snapshot::Kind;
 
 use super::{Name, Questions, SAMPLED_MEMBER, Servers};
 
-/// A key that is smaller than this has too few members for the first samples to miss any.
-const SMALL_BYTES: u64 = 1024;
+/// A key that is reported as smaller has too few members for the first samples to miss any, and
+/// is no stream, which can take ten times what is reported.
+const SMALL_BYTES: u64 = 256;
 const FIRST_SAMPLES: &[u8] = b"32";
 /// The most members that one call looks at, which takes a server a millisecond or two.
 const SAMPLES: u64 = 32_768;
@@ -25,7 +26,6 @@ pub(crate) struct Measured {
 /// A key whose members are in allocations of their own.
 struct Collection {
     index: usize,
-    kind: Kind,
     reported: u64,
 }
 
@@ -48,7 +48,6 @@ impl Servers {
                 details.add(key, &[b"PTTL", key]);
             }
             if *size >= Some(SMALL_BYTES) {
-                details.add(key, &[b"TYPE", key]);
                 details.add(key, &[b"OBJECT", b"ENCODING", key]);
             }
         }
@@ -58,19 +57,19 @@ impl Servers {
         for (index, (key, size)) in keys.iter().zip(sizes).enumerate() {
             let Some(reported) = size else { continue };
             let ttl_ms = if with_ttl { details.next().and_then(Frame::int) } else { None };
-            let mut word = || details.next().and_then(Frame::text).unwrap_or_default();
-            let form = (reported >= SMALL_BYTES).then(|| (Kind::from_name(word()), word()));
+            let encoding = (reported >= SMALL_BYTES).then(|| details.next()?.text());
             if ttl_ms == Some(-2) {
                 continue;
             }
             let ttl = ttl_ms.and_then(|ms| ms.try_into().ok()).map(Duration::from_millis);
             let model = self.readings[self.shard_of(key)].model();
-            let bytes = match form {
-                None | Some((Kind::String, _) | (_, "listpack" | "listpackex" | "intset")) => {
-                    model.allocated_in_one_piece(key.len() as u64, ttl.is_some(), reported)
-                }
-                Some((kind, _)) => {
-                    collections.push(Collection { index, kind, reported });
+            let bytes = match encoding.flatten() {
+                None
+                | Some(
+                    "raw" | "embstr" | "int" | "ziplist" | "listpack" | "listpackex" | "intset",
+                ) => model.allocated_in_one_piece(key.len() as u64, ttl.is_some(), reported),
+                Some(_) => {
+                    collections.push(Collection { index, reported });
                     reported
                 }
             };
@@ -98,41 +97,38 @@ impl Servers {
         collections: &[Collection],
         measured: &mut [Option<Measured>],
     ) -> Result<(), Error> {
-        let (mut questions, samples) = (Questions::default(), SAMPLES.to_string());
-        let length_command = |servers: &Self, collection: &Collection| {
-            let version = servers.readings[servers.shard_of(&keys[collection.index])].version;
-            let can_leave_untouched = version.is_some_and(|version| version.is_from(7, 2));
-            collection.kind.length_command().filter(|_| can_leave_untouched)
-        };
-        for collection in collections {
-            let key = &keys[collection.index];
+        let key_of = |collection: &Collection| &keys[collection.index];
+        let mut types = Questions::default();
+        collections.iter().map(key_of).for_each(|key| types.add(key, &[b"TYPE", key]));
+        let types = self.ask(&types).await?;
+        let kinds =
+            Frames::new(&types).map(|name| Kind::from_name(name.text().unwrap_or_default()));
+
+        let (mut questions, mut asked) = (Questions::default(), Vec::new());
+        let samples = SAMPLES.to_string();
+        for (collection, kind) in collections.iter().zip(kinds) {
+            let key = key_of(collection);
+            let reading = &self.readings[self.shard_of(key)];
+            let can_leave_untouched = reading.version.is_some_and(|it| it.is_from(7, 2));
+            let length = kind.length_command().filter(|_| can_leave_untouched);
             questions.add(key, &[b"MEMORY", b"USAGE", key, b"SAMPLES", samples.as_bytes()]);
-            if let Some(length) = length_command(self, collection) {
+            if let Some(length) = length {
                 questions.add(key, &[b"CLIENT", b"NO-TOUCH", b"ON"]);
                 questions.add(key, &[length.as_bytes(), key]);
             }
+            asked.push((collection.index, kind, reading.model(), length.is_some()));
         }
         // A key may have changed its type meanwhile, in which case it is measured again.
         let replies = self.try_ask(&questions).await?;
         let mut replies = Frames::new(&replies).map(count);
-        for collection in collections {
-            let (key, reported) = (&keys[collection.index], replies.next().flatten());
-            let elements = length_command(self, collection).and_then(|_| replies.nth(1).flatten());
-            let (Some(reported), Some(measured)) = (reported, &mut measured[collection.index])
-            else {
-                continue;
-            };
-            let members = elements.unwrap_or(reported / LEAST_MEMBER_BYTES);
-            self.cost += SAMPLED_MEMBER * members.min(SAMPLES) as u32;
-            let described = Key {
-                name: key.to_vec(),
-                kind: collection.kind.clone(),
-                elements: elements.unwrap_or(0),
-                cost: Cost::exact(reported),
-                ..Key::default()
-            };
-            let model = self.readings[self.shard_of(key)].model();
-            measured.bytes = model.cost_from_usage(&described).allocated;
+        for (index, kind, model, has_length) in asked {
+            let reported = replies.next().flatten();
+            let elements = if has_length { replies.nth(1).flatten() } else { None };
+            if let (Some(reported), Some(measured)) = (reported, &mut measured[index]) {
+                let members = elements.unwrap_or(reported / LEAST_MEMBER_BYTES);
+                self.cost += SAMPLED_MEMBER * members.min(SAMPLES) as u32;
+                measured.bytes = model.allocated_in_parts(&kind, elements.unwrap_or(0), reported);
+            }
         }
         Ok(())
     }

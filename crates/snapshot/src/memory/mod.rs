@@ -5,6 +5,7 @@
 //! reports the tables that find keys and expiry times. The tests calibrate both.
 
 mod collections;
+mod live;
 mod tables;
 
 use std::ops::{Add, AddAssign};
@@ -12,7 +13,7 @@ use std::ops::{Add, AddAssign};
 pub(crate) use collections::StreamShape;
 pub use tables::TableCost;
 
-use crate::{Key, Kind, ServerVersion};
+use crate::ServerVersion;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cost {
@@ -189,41 +190,6 @@ impl Model {
             (OBJECT + name + 3 + sds8(length) + expiry <= 64).then(|| Cost::rounded(whole))
         };
         joined.unwrap_or_else(|| key + self.text(length))
-    }
-
-    /// The cost of a live key, from what MEMORY USAGE reported. Its `elements` may be unknown.
-    pub fn cost_from_usage(&self, key: &Key) -> Cost {
-        // By default, no packed collection has more members.
-        const MOST_PACKED: u64 = 512;
-        let reported = key.cost.reported;
-        let name = self.key(key.name.len() as u64, key.expires_at_ms.is_some()).reported;
-        let part = match (&key.kind, key.elements.min(u32::MAX.into())) {
-            (Kind::Hash, fields @ MOST_PACKED..)
-                if self.joined_fields && !self.reports_rounding =>
-            {
-                // Each field is reported unrounded, which is half a step too little on average.
-                self.hash(fields) + Cost { reported: 0, allocated: 4 * fields }
-            }
-            (Kind::Set, members @ MOST_PACKED..) => self.set(members),
-            (Kind::SortedSet, members @ MOST_PACKED..) => self.sorted_set(members),
-            (Kind::Hash | Kind::Set | Kind::SortedSet | Kind::List, _) if reported < 1 << 10 => {
-                self.packed(reported.saturating_sub(name))
-            }
-            _ => Cost::default(),
-        };
-        match reported.checked_sub(part.reported) {
-            Some(rest) => Cost { reported, allocated: rest + part.allocated },
-            None => Cost::exact(reported),
-        }
-    }
-
-    /// What a string, or a collection in a packed encoding, takes if MEMORY USAGE reports this.
-    pub fn allocated_in_one_piece(&self, name: u64, expires: bool, reported: u64) -> u64 {
-        let key = self.key(name, expires).reported;
-        match reported.checked_sub(key) {
-            Some(value @ 1..) if !self.reports_rounding => key + size_class(value),
-            _ => reported,
-        }
     }
 
     /// A string in an allocation of its own.

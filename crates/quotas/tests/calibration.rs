@@ -1,0 +1,106 @@
+//! What a tenant is said to hold, against what its keys add to the `used_memory` of real servers.
+
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::thread;
+use std::time::Instant;
+
+use cotenant_commands::Table;
+use cotenant_pools::{Fleet, Pool};
+use cotenant_quotas::{Account, Charge, Quotas, Teller, Workers};
+use cotenant_resp::RequestBuf;
+use cotenant_tenancy::config::Config;
+use cotenant_tenancy::{KeyLayout, Namespace};
+use cotenant_testkit::{Flavor, Server, Value, eventually};
+
+/// A name, how many times to run some Lua, and that Lua. `k` starts a key, and `n` counts.
+const KINDS: [(&str, u32, &str); 16] = [
+    ("tiny keys", 34_000, "r('SET', k .. n, n)"),
+    ("sorted sets of 200", 20_000, "r('ZADD', k .. n % 100, n, 'm' .. n)"),
+    ("tiny keys with TTLs", 20_000, "r('SET', k .. n, 'v', 'EX', 999)"),
+    ("100-byte values", 10_000, "r('SET', k .. n, v(100))"),
+    ("appended strings", 2000, "r('APPEND', k .. n % 100, v(2000))"),
+    ("small hashes", 30_000, "r('HSET', k .. n % 10000, n, v(10))"),
+    ("packed hashes", 80_000, "r('HSET', k .. n % 2000, n, v(46))"),
+    ("hashes of long values", 20_000, "r('HSET', k .. n % 2000, n, v(70))"),
+    ("skewed hashes", 24_000, "r('HSET', k .. n % 40, n, v(n <= 40 and 100000 or 1))"),
+    ("one hash", 100_000, "r('HSET', k, n, 'v')"),
+    ("sets of 200", 100_000, "r('SADD', k .. n % 500, 'm' .. n)"),
+    ("one set", 100_000, "r('SADD', k, 'm' .. n)"),
+    ("one sorted set", 50_000, "r('ZADD', k, n, 'm' .. n)"),
+    ("a list of 4 kB items", 1000, "r('RPUSH', k, v(4200))"),
+    ("new streams", 1000, "r('XADD', k .. n, '*', 'f', 'v')"),
+    ("one stream", 40_000, "r('XADD', k, '*', 'f', v(100))"),
+];
+
+struct NoWorkers;
+
+impl Workers for NoWorkers {
+    fn drain(&self, _: &str) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+        Box::pin(async {})
+    }
+
+    fn wake(&self) {}
+}
+
+/// By a new accountant. The tenant is at its `max_keys`, so a write has it counted at once.
+fn counted(server: &Server) -> u64 {
+    let text = format!(
+        "listen = '127.0.0.1:1'\n[pools.p]\nurl = '{}'\n[tenants.t]\npassword = 'x'\nmax_keys = 1",
+        server.url()
+    );
+    let config = Config::parse(Path::new("test.toml"), &text).unwrap();
+    let (id, settings) = config.tenants.first_key_value().unwrap();
+    let account =
+        Account::new(id, &Namespace::new(id, settings.naming, KeyLayout::Plain), settings);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    runtime.block_on(async {
+        let fleet = Fleet::new("test", runtime.handle().clone());
+        let quotas = Quotas::new(runtime.handle().clone(), fleet, Arc::new(NoWorkers));
+        quotas.serve([(Pool::start("p", &config.pools["p"], "test"), vec![account.clone()])]);
+        let waiting = move || {
+            let (teller, mut charge) = (Teller::default(), Charge::default());
+            let (table, set) = (Table::known(), RequestBuf::new(&["SET", "k", "v"]));
+            charge.add(table.resolve(set.request()).unwrap(), set.request());
+            eventually("it is counted", || {
+                let _ = teller.admit(&account, &charge, Vec::new, Instant::now());
+                account.fullness().is_some()
+            });
+            account.used().unwrap().bytes
+        };
+        tokio::task::spawn_blocking(waiting).await.unwrap()
+    })
+}
+
+fn ratios(flavor: Flavor) -> Vec<(&'static str, f64)> {
+    let server = Server::start_with(flavor, &["--latency-tracking", "no", "--hz", "100"]);
+    let mut client = server.client();
+    let ratio = |(name, times, lua)| {
+        let script = format!(
+            "local r, k, v = redis.call, 'tenant:t:', function(n) return string.rep('v', n) end \
+             for n = 1, {times} do {lua} end"
+        );
+        assert_eq!(client.call(&["EVAL", &script, "0"]), Value::NullBulk);
+        let said = counted(&server);
+        let mut used = || client.info("used_memory").unwrap().parse::<f64>().unwrap();
+        let full = used();
+        server.client().ok("FLUSHALL SYNC");
+        (name, (full - used()) / said as f64)
+    };
+    KINDS.map(ratio).into()
+}
+
+#[test]
+fn keys_take_85_to_105_percent_of_what_is_counted() {
+    let all = Flavor::SHARED.map(|flavor| thread::spawn(move || ratios(flavor)));
+    let mut misses = Vec::new();
+    for (flavor, ratios) in Flavor::SHARED.into_iter().zip(all) {
+        for (name, ratio) in ratios.join().unwrap() {
+            let line = format!("{:5.1}% {name} on {}", 100.0 * ratio, flavor.name());
+            println!("{line}");
+            misses.extend((!(0.85..=1.05).contains(&ratio)).then_some(line));
+        }
+    }
+    assert_eq!(misses, [""; 0]);
+}
