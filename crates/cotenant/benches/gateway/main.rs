@@ -5,6 +5,7 @@
 mod cluster;
 mod limits;
 mod load;
+mod memory;
 mod neighbours;
 mod policy;
 mod proxies;
@@ -32,6 +33,9 @@ fn main() {
     }
     if wants("limits") {
         limits::compare(&server, &ours);
+    }
+    if wants("memory") {
+        memory::measure_accounting();
     }
     if wants("policy") {
         policy::compare();
