@@ -15,6 +15,7 @@ mod growth;
 mod keys;
 mod overlay;
 pub mod policy;
+mod redis6;
 mod reported;
 mod rewrite;
 mod strip;
@@ -24,6 +25,7 @@ pub use command::{Action, Command, Flags, Local, Names, Refusal, Script, Subscri
 pub use cost::{Cost, CostClass};
 pub use growth::Growth;
 pub use keys::Keys;
+pub use redis6::unknown_subcommand;
 pub use reported::{Reported, known_commands};
 pub use rewrite::{ForeignName, rewrite, rewrite_command};
 pub use strip::strip_names;

@@ -5,6 +5,7 @@ use std::sync::{LazyLock, Mutex};
 
 use cotenant_resp::Request;
 
+use crate::redis6::{unknown_command, unknown_subcommand};
 use crate::{
     Action, Command, Cost, Growth, Keys, Refusal, Reported, cost, known_commands, overlay,
 };
@@ -18,35 +19,6 @@ pub enum Unresolved {
     WrongArity(&'static str),
 }
 
-impl Unresolved {
-    /// The error in the words of Redis.
-    pub fn message(self, request: Request) -> Vec<u8> {
-        fn clip(text: &[u8], longest: usize) -> &[u8] {
-            let text = text.split(|byte| *byte == 0).next().unwrap_or_default();
-            &text[..text.len().min(longest)]
-        }
-        match self {
-            Self::WrongArity(name) => {
-                format!("ERR wrong number of arguments for '{name}' command").into_bytes()
-            }
-            Self::UnknownSubcommand => {
-                let (name, wrong) =
-                    (request.arg(0).to_ascii_uppercase(), clip(request.arg(1), 128));
-                [b"ERR unknown subcommand '", wrong, b"'. Try ", &name, b" HELP."].concat()
-            }
-            Self::Unknown => {
-                let mut args = Vec::new();
-                for arg in request.args_from(1) {
-                    let Some(room @ 1..) = 128usize.checked_sub(args.len()) else { break };
-                    args.extend([b"'", clip(arg, room), b"' "].concat());
-                }
-                let name = clip(request.arg(0), 128);
-                [b"ERR unknown command '", name, b"', with args beginning with: ", &args].concat()
-            }
-        }
-    }
-}
-
 /// The commands of one server.
 pub struct Table {
     /// Sorted by name.
@@ -54,6 +26,7 @@ pub struct Table {
     levels: Vec<Level>,
     /// Open addressing by `hash`: an index into `commands`, plus one.
     slots: Box<[u16; SLOTS]>,
+    pub(crate) is_redis_6: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -97,7 +70,18 @@ impl Table {
             }
             slots[slot] = index as u16 + 1;
         }
-        Self { commands, levels, slots }
+        Self { commands, levels, slots, is_redis_6: false }
+    }
+
+    /// The error in the words of the server.
+    pub fn message(&self, unresolved: Unresolved, request: Request) -> Vec<u8> {
+        match unresolved {
+            Unresolved::WrongArity(name) => {
+                format!("ERR wrong number of arguments for '{name}' command").into_bytes()
+            }
+            Unresolved::UnknownSubcommand => unknown_subcommand(request, false),
+            Unresolved::Unknown => unknown_command(request, self.is_redis_6),
+        }
     }
 
     pub fn commands(&self) -> &[Command] {
@@ -115,7 +99,8 @@ impl Table {
         let mut index = self.find(request.arg(0)).ok_or(Unresolved::Unknown)?;
         match self.levels[index] {
             Level::Container if request.len() > 1 => {
-                index = self.find_subcommand(request).ok_or(Unresolved::UnknownSubcommand)?;
+                index =
+                    self.find_subcommand(index, request).ok_or(Unresolved::UnknownSubcommand)?;
             }
             Level::Subcommand => return Err(Unresolved::Unknown),
             _ => {}
@@ -142,10 +127,17 @@ impl Table {
         }
     }
 
+    /// For Redis 6.2, a wrong one is left to its container.
     #[inline(never)]
-    fn find_subcommand(&self, request: Request) -> Option<usize> {
-        let subcommand = Some(request.arg(1)).filter(|name| name.len() < 64)?;
-        self.find(&[request.arg(0), b"|", subcommand].concat())
+    fn find_subcommand(&self, container: usize, request: Request) -> Option<usize> {
+        let subcommand = Some(request.arg(1)).filter(|name| name.len() < 64);
+        let found = subcommand.and_then(|name| self.find(&[request.arg(0), b"|", name].concat()));
+        match self.is_redis_6 {
+            true => {
+                found.filter(|at| self.commands[*at].accepts(request.len())).or(Some(container))
+            }
+            false => found,
+        }
     }
 }
 

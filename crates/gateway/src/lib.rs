@@ -23,6 +23,7 @@ mod buffer;
 mod client;
 mod control;
 mod directory;
+mod exclusive;
 mod fairness;
 mod local;
 mod messaging;

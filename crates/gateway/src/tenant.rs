@@ -125,7 +125,8 @@ impl DatabaseMap {
 
     #[inline]
     pub fn physical(self, logical: u8) -> u8 {
-        (self.0 >> (60 - 4 * logical) & 15) as u8
+        // An exclusive pool can have more databases than the map.
+        if logical < DATABASES { (self.0 >> (60 - 4 * logical) & 15) as u8 } else { logical }
     }
 
     pub fn logical(self, physical: u8) -> Option<u8> {

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use cotenant_commands::{Reported, Table};
 use cotenant_pools::cause_of;
 use cotenant_resp::{Frame, Frames};
+use cotenant_tenancy::DATABASES;
 
 use super::{Commands, Failure, LinkId, Pool, Server, call};
+use crate::exclusive::count_databases;
 use crate::worker::task::with;
 
 pub struct Facts {
@@ -20,12 +22,14 @@ pub struct Facts {
     /// A larger request would make the server close the link that tenants share.
     pub max_request: usize,
     pub max_clients: usize,
+    /// How many each tenant has: at most 256.
+    pub databases: u16,
     /// Whether it checks RESTORE payloads deeply. If not, a crafted one can crash it.
     pub checks_payloads: bool,
 }
 
 impl Facts {
-    /// The inner error says why the server cannot back a shared pool.
+    /// The inner error says why the server cannot back the pool.
     pub async fn learn(
         link: LinkId,
         pool: &Pool,
@@ -36,14 +40,20 @@ impl Facts {
             "client-query-buffer-limit",
             "sanitize-dump-payload",
             "maxclients",
+            "databases",
         ];
-        let questions = Commands::one(&["HELLO", "2"])
-            .and(&["INFO", "server"])
-            .and(&[&["CONFIG", "GET"][..], &limits].concat());
+        let questions = Commands::one(&["HELLO", "2"]).and(&["INFO", "server"]);
+        // Redis 6.2 takes one setting at a time.
+        let questions =
+            limits.iter().fold(questions, |all, name| all.and(&["CONFIG", "GET", name]));
         let replies = call(link, questions).await?;
-        let [hello, info, settings] = Frames::new(&replies).collect::<Vec<_>>()[..] else {
+        let [hello, info, ref settings @ ..] = Frames::new(&replies).collect::<Vec<_>>()[..] else {
             return Err(Failure::MayHaveRun);
         };
+        // It tells nothing now, but only if it counts as up can a tenant kill its own script.
+        if let Some(busy) = info.error().filter(|error| error.starts_with(b"BUSY")) {
+            return Ok(server.facts().ok_or_else(|| cause_of(busy)));
+        }
         let text = |name| hello.field(name).and_then(Frame::text).unwrap_or_default();
         if let Some(problem) = unfit(pool, text("version"), text("mode")) {
             return Ok(Err(problem));
@@ -57,14 +67,24 @@ impl Facts {
         let known = server.facts().filter(|facts| !run_id.is_empty() && facts.run_id == run_id);
         let table = match known {
             Some(facts) => facts.table.clone(),
-            None => Arc::new(table(&call(link, Commands::one(&["COMMAND"])).await?)),
+            None => {
+                Arc::new(table(&call(link, Commands::one(&["COMMAND"])).await?, text("version")))
+            }
         };
-        let setting = |name| settings.field(name).and_then(Frame::text);
+        let setting = |name| settings.iter().find_map(|setting| setting.field(name)?.text());
         let size = |name| setting(name).and_then(|size| size.parse().ok()).unwrap_or(512 << 20);
-        let checks_payloads = matches!(setting(limits[2]), Some("yes" | "clients")) || {
-            let enable = Commands::one(&["CONFIG", "SET", limits[2], "clients"]);
-            call(link, enable).await? == b"+OK\r\n"
+        let databases = match setting(limits[4]).and_then(|count| count.parse::<u32>().ok()) {
+            _ if !pool.settings.exclusive => Some(DATABASES.into()),
+            _ if pool.is_cluster() => Some(1),
+            Some(count) => Some(count.min(256) as u16),
+            None => count_databases(link).await?,
         };
+        let Some(databases) = databases else { return Ok(Err("it refused SELECT 0".into())) };
+        let checks_payloads = matches!(setting(limits[2]), Some("yes" | "clients"))
+            || !pool.settings.exclusive && {
+                let enable = Commands::one(&["CONFIG", "SET", limits[2], "clients"]);
+                call(link, enable).await? == b"+OK\r\n"
+            };
         let modules =
             hello.field("modules").into_iter().flat_map(Frame::items).filter_map(|module| {
                 Some((module.field("name")?.text()?.to_owned(), module.field("ver")?.int()?))
@@ -77,6 +97,7 @@ impl Facts {
             table,
             max_request: usize::min(size(limits[0]), size(limits[1])),
             max_clients: setting(limits[3]).and_then(|count| count.parse().ok()).unwrap_or(10_000),
+            databases,
             checks_payloads,
         })))
     }
@@ -109,9 +130,14 @@ pub(super) async fn check_up(
 fn unfit(pool: &Pool, version: &str, mode: &str) -> Option<String> {
     let major: u32 = version.split('.').next().and_then(|major| major.parse().ok()).unwrap_or(0);
     let setting = match mode {
-        _ if major < 7 => {
+        _ if major < 7 && !pool.settings.exclusive => {
             return Some(format!(
                 "a shared pool needs Redis 7.0 or Valkey 7.2 or later, and this is {version}"
+            ));
+        }
+        _ if version.starts_with("6.0.") => {
+            return Some(format!(
+                "an exclusive pool needs Redis 6.2 or later, and this is {version}"
             ));
         }
         "cluster" if !pool.is_cluster() => "cluster",
@@ -122,7 +148,11 @@ fn unfit(pool: &Pool, version: &str, mode: &str) -> Option<String> {
 }
 
 /// A server that withholds COMMAND is taken to have every command; it refuses those it lacks.
-fn table(reply: &[u8]) -> Table {
+fn table(reply: &[u8], version: &str) -> Table {
     let reported = Frames::new(reply).flat_map(Reported::from_reply).collect::<Vec<_>>();
-    if reported.is_empty() { Table::known() } else { Table::new(&reported) }
+    match version.starts_with("6.") {
+        _ if reported.is_empty() => Table::known(),
+        true => Table::of_redis_6(&reported),
+        false => Table::new(&reported),
+    }
 }

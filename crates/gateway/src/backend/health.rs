@@ -134,9 +134,6 @@ impl Worker {
 }
 
 async fn probe(node: NodeId, attempt: u64, pool: &Arc<Pool>, server: &Server) -> Probed {
-    if let Some(reason) = pool.settings.unsupported() {
-        return Err(reason.into());
-    }
     let endpoint = &server.endpoint;
     let target = (endpoint.host.clone(), endpoint.port);
     let addresses =
@@ -164,9 +161,14 @@ async fn probe_address(
             return Err("the pool has changed".into());
         }
         // The name may lead elsewhere now, and two links to two servers would split the data.
-        worker.nodes[node].shared.into_iter().flatten().for_each(|old| worker.retire_link(old));
+        worker.nodes[node]
+            .shared
+            .clone()
+            .into_iter()
+            .flatten()
+            .for_each(|old| worker.retire_link(old));
         worker.nodes[node].address = address;
-        worker.open_shared_link(node, Protocol::Resp2).map_err(|error| error.to_string())
+        worker.open_shared_link(node, Protocol::Resp2, 0).map_err(|error| error.to_string())
     })
     .await?;
     match Facts::learn(link, pool, server).await {

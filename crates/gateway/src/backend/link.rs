@@ -28,6 +28,8 @@ pub struct Link {
     pub(super) stream: Stream,
     pub node: NodeId,
     pub protocol: Protocol,
+    /// The server's: 0, except on an exclusive pool.
+    pub database: u8,
     pub role: Role,
     /// The server's id for this connection, once it has answered HELLO.
     pub server_id: Option<i64>,
@@ -171,6 +173,7 @@ impl Worker {
         &mut self,
         node: NodeId,
         protocol: Protocol,
+        database: u8,
         role: Role,
     ) -> std::io::Result<LinkId> {
         let socket = TcpStream::connect(self.nodes[node].address)?;
@@ -179,11 +182,15 @@ impl Worker {
         let tls = pool.servers.dialer.tls.as_ref().map(|tls| tls.session(host)).transpose()?;
         let stream = Stream::new(socket, tls.map(Into::into));
         let name = format!("cotenant-{}-{}", self.shared.name, self.index);
-        let hello = pool.servers.dialer.hello(protocol, &name);
+        let mut hello = pool.servers.dialer.hello(protocol, &name);
+        if database != 0 {
+            hello.add(&["SELECT", &database.to_string()]);
+        }
         let id = self.links.insert(Link {
             stream,
             node,
             protocol,
+            database,
             role,
             server_id: None,
             is_reusable: true,
@@ -220,11 +227,15 @@ impl Worker {
     }
 
     fn finish_greeting(&mut self, id: LinkId, reply: &[u8]) {
-        let reply = Frames::new(reply).next();
+        let mut replies = Frames::new(reply);
+        let (reply, selected) = (replies.next(), replies.next());
         let Some(server_id) = reply.and_then(|reply| reply.field("id")?.int()) else {
             let error = cause_of(reply.and_then(|reply| reply.error()).unwrap_or_default());
             return self.fail_link(id, &format!("the server refused HELLO: {error}"));
         };
+        if let Some(error) = selected.and_then(|selected| selected.error()) {
+            return self.fail_link(id, &format!("the server refused SELECT: {}", cause_of(error)));
+        }
         let link = &mut self.links[id];
         (link.server_id, link.greeting_left) = (Some(server_id), None);
         self.flush_link_later(id);

@@ -33,8 +33,8 @@ pub struct Node {
     pub table: Arc<Table>,
     /// Cleared while nothing is routed to it, so that it is not probed either.
     pub(super) is_wanted: bool,
-    /// By protocol, so that no reply needs translating.
-    pub(super) shared: [Option<LinkId>; 2],
+    /// By database and protocol, so that no reply needs translating.
+    pub(super) shared: Vec<Option<LinkId>>,
     pub(super) spare: Vec<LinkId>,
     /// Counts probes. One that finds a later number has been replaced.
     pub(super) attempt: u64,
@@ -43,8 +43,23 @@ pub struct Node {
 
 /// Sends commands of the gateway's own from a task. Replies are in RESP2.
 pub async fn call_node(node: NodeId, commands: Commands) -> Result<Vec<u8>, Failure> {
+    call_database(node, 0, commands).await
+}
+
+/// The same in one of the server's databases, which `Tenant::server_database` gives.
+pub async fn call_database(
+    node: NodeId,
+    database: u8,
+    commands: Commands,
+) -> Result<Vec<u8>, Failure> {
     until_probed(node).await;
-    call(with(move |worker| worker.shared_link(node, Protocol::Resp2)).await?, commands).await
+    let link = with(move |worker| worker.shared_link_in(node, Protocol::Resp2, database));
+    call(link.await?, commands).await
+}
+
+#[inline]
+fn place(protocol: Protocol, database: u8) -> usize {
+    2 * usize::from(database) + protocol as usize
 }
 
 pub async fn until_probed(node: NodeId) {
@@ -56,11 +71,21 @@ pub async fn until_probed(node: NodeId) {
 impl Worker {
     #[inline]
     pub fn shared_link(&mut self, id: NodeId, protocol: Protocol) -> Result<LinkId, Failure> {
+        self.shared_link_in(id, protocol, 0)
+    }
+
+    #[inline]
+    pub fn shared_link_in(
+        &mut self,
+        id: NodeId,
+        protocol: Protocol,
+        database: u8,
+    ) -> Result<LinkId, Failure> {
         let node = &self.nodes[id];
-        match (node.state, node.shared[protocol as usize]) {
+        match (node.state, node.shared.get(place(protocol, database)).copied().flatten()) {
             (NodeState::Up, Some(link)) => Ok(link),
             (NodeState::Up, None) => {
-                self.open_shared_link(id, protocol).map_err(|_| Failure::NotSent)
+                self.open_shared_link(id, protocol, database).map_err(|_| Failure::NotSent)
             }
             _ => Err(Failure::NotSent),
         }
@@ -70,9 +95,12 @@ impl Worker {
         &mut self,
         id: NodeId,
         protocol: Protocol,
+        database: u8,
     ) -> std::io::Result<LinkId> {
-        let link = self.open_link(id, protocol, Role::Shared)?;
-        self.nodes[id].shared[protocol as usize] = Some(link);
+        let link = self.open_link(id, protocol, database, Role::Shared)?;
+        let (shared, place) = (&mut self.nodes[id].shared, place(protocol, database));
+        shared.resize(shared.len().max(place + 1), None);
+        shared[place] = Some(link);
         // It carries many tenants, so `maxmemory-clients` must not close it for one of them.
         self.send(link, Commands::one(&["CLIENT", "NO-EVICT", "on"]), Handler::Discard);
         Ok(link)
@@ -89,7 +117,7 @@ impl Worker {
             table: facts.as_ref().map_or(&self.shared.known_commands, |facts| &facts.table).clone(),
             facts,
             is_wanted: false,
-            shared: [None; 2],
+            shared: Vec::new(),
             spare: Vec::new(),
             attempt: 0,
             last_error: String::new(),

@@ -18,10 +18,20 @@ pub async fn on_errand<T>(
     protocol: Protocol,
     work: impl AsyncFnOnce(LinkId) -> Result<T, Stop>,
 ) -> Result<T, Stop> {
+    on_errand_in(node, protocol, 0, work).await
+}
+
+/// The same in one of the server's databases, which `Tenant::server_database` gives.
+pub async fn on_errand_in<T>(
+    node: NodeId,
+    protocol: Protocol,
+    database: u8,
+    work: impl AsyncFnOnce(LinkId) -> Result<T, Stop>,
+) -> Result<T, Stop> {
     super::node::until_probed(node).await;
     let opened = with(move |worker| match worker.nodes[node].state {
         NodeState::Down => None,
-        _ => worker.open_link(node, protocol, Role::Errand).ok(),
+        _ => worker.open_link(node, protocol, database, Role::Errand).ok(),
     });
     let link = opened.await.ok_or(Failure::NotSent)?;
     let result = work(link).await;
@@ -70,10 +80,16 @@ impl Worker {
                 "ERR tenant quota exceeded: blocking, watching and listening already take {held} backend connections ({cause})"
             )));
         }
-        let spare = node.spare.iter().rposition(|spare| self.links[*spare].protocol == protocol);
+        let database = match role {
+            Role::Own(client) => tenant.server_database(self.clients[client].session.database),
+            _ => 0,
+        };
+        let spare = node.spare.iter().rposition(|spare| {
+            (self.links[*spare].protocol, self.links[*spare].database) == (protocol, database)
+        });
         let id = match spare.map(|index| node.spare.remove(index)) {
             Some(link) => link,
-            None => self.open_link(node_id, protocol, role).map_err(|error| {
+            None => self.open_link(node_id, protocol, database, role).map_err(|error| {
                 tracing::warn!(pool = tenant.pool, %error, "cannot open a link");
                 Failure::NotSent
             })?,

@@ -1,14 +1,12 @@
 //! CONFIG, as far as it concerns one tenant.
 
-use cotenant_commands::{Command, Refusal, glob};
-use cotenant_resp::{Encode, Frame, Frames, Request};
-use cotenant_tenancy::DATABASES;
-
 use crate::backend::{Commands, Stored, call_node, store};
 use crate::client::ClientId;
 use crate::messaging::{EventClasses, enable_events};
-use crate::request::{Answer, Stop, encoded, refuse};
+use crate::request::{Answer, Stop, encoded, refuse, single};
 use crate::worker::Worker;
+use cotenant_commands::{Command, Refusal, glob};
+use cotenant_resp::{Encode, Frame, Frames, Request};
 
 /// The server's settings that applications ask about. The rest can hold paths and secrets.
 const SERVER_SETTINGS: [&str; 24] = [
@@ -52,6 +50,16 @@ impl Worker {
         if request.len() != 4 || !request.is(2, EVENTS) {
             return Err(refuse(&tenant, command, Refusal::Administration));
         }
+        if tenant.namespace.is_bare() {
+            let nodes = self.nodes_of(&tenant);
+            let set = Commands { bytes: request.bytes().to_vec(), count: 1 };
+            return Answer::later(async move {
+                for node in nodes {
+                    single(&call_node(node, set.clone()).await?)?;
+                }
+                encoded(Encode::ok)
+            });
+        }
         let events = EventClasses::parse(request.arg(3)).ok_or_else(|| {
             Stop::error(format!(
                 "ERR CONFIG SET failed (possibly related to argument '{EVENTS}') - \
@@ -80,19 +88,23 @@ impl Worker {
         };
         let mut own = vec![
             ("cluster-enabled", "no".into()),
-            ("databases", DATABASES.to_string()),
+            ("databases", scope.databases.to_string()),
             ("maxclients", limits.max_clients.to_string()),
             (EVENTS, scope.tenant.stored().events.to_string()),
             ("proto-max-bulk-len", limits.max_request.0.to_string()),
             ("timeout", "0".into()),
         ];
-        own.retain(|(name, _)| is_asked(name));
-        let (node, mut question) = (self.any_node(&scope.tenant), vec!["CONFIG", "GET"]);
-        question.extend(SERVER_SETTINGS.into_iter().filter(|name| is_asked(name)));
+        let events = scope.tenant.namespace.is_bare().then_some(EVENTS);
+        own.retain(|(name, _)| is_asked(name) && events != Some(name));
+        let node = self.any_node(&scope.tenant);
+        // Redis 6.2 takes one setting at a time.
+        let asked = SERVER_SETTINGS.into_iter().chain(events).filter(|name| is_asked(name));
+        let questions =
+            asked.fold(Commands::default(), |all, name| all.and(&["CONFIG", "GET", name]));
         Answer::later(async move {
-            let reply = match question.len() {
-                2 => Vec::new(),
-                _ => call_node(node, Commands::one(&question)).await?,
+            let reply = match questions.count {
+                0 => Vec::new(),
+                _ => call_node(node, questions).await?,
             };
             // A server that withholds CONFIG gives an error, which has no pairs.
             let of_server: Vec<_> = Frames::new(&reply).flat_map(Frame::pairs).collect();

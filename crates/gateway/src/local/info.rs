@@ -60,14 +60,18 @@ impl Worker {
         let (everything, usual) =
             (asks("all") || asks("everything"), request.len() == 1 || asks("default"));
         let node = self.any_node(&scope.tenant);
+        let is_bare = scope.tenant.namespace.is_bare();
         // Counting keys takes a walk over the whole server, and clients send INFO on every connect.
-        let wanted =
-            SECTIONS.map(|(name, _)| asks(name) || everything || (usual && name != "Keyspace"));
+        let wanted = SECTIONS.map(|(name, _)| {
+            asks(name) || everything || (usual && (is_bare || name != "Keyspace"))
+        });
         Answer::later(async move {
             let tenant = scope.tenant.shared.clone();
             let counts = gather(move |worker| worker.counts(&tenant)).await;
             let counts = counts.into_iter().fold(Counts::default(), Counts::add);
-            let question = Commands::one(&["INFO", "server", "memory", "persistence"]);
+            let question = ["INFO", "server", "memory", "persistence"];
+            // Redis 6.2 takes one section at most.
+            let question = Commands::one(if is_bare { &question[..1] } else { &question });
             let reply = call_node(node, question).await?;
             let of_server = single(&reply)?.text().unwrap_or_default();
 
@@ -92,6 +96,9 @@ impl Worker {
                     // Clients that see replicas here try to connect to them.
                     "Replication" => "role:master\nconnected_slaves:0".into(),
                     "Cluster" => "cluster_enabled:0".into(),
+                    "Keyspace" if is_bare => {
+                        crate::exclusive::keyspace_section(&scope.tenant).await?
+                    }
                     "Keyspace" => keyspace(id, &scope.tenant).await?,
                     _ => String::new(),
                 };

@@ -12,7 +12,7 @@ use cotenant_commands::{Action, Command, Local, Refusal};
 use cotenant_resp::{Encode, Request};
 
 use crate::client::{ClientId, Reason};
-use crate::request::{Answer, Stop, database_number, refuse};
+use crate::request::{Answer, Stop, refuse};
 use crate::worker::Worker;
 pub use throttle::LoginThrottle;
 
@@ -31,10 +31,7 @@ impl Worker {
                 self.end_after_replies(id, Reason::Quit);
                 Answer::ok()
             }
-            Action::Local(Local::Select) => {
-                self.clients[id].session.database = database_number(request.arg(1))?;
-                Answer::ok()
-            }
+            Action::Local(Local::Select) => self.select(id, request),
             Action::Local(Local::SwapDb) => self.swap_databases(id, request),
             Action::Local(Local::Info) => self.info(id, request),
             Action::Local(Local::SlowLog) => self.slowlog(id, command, request),

@@ -101,7 +101,8 @@ impl Worker {
         if is_aside && client.flight.runs > 0 {
             return Err(Stop::Wait(Wait::Replies));
         } else if is_aside {
-            link = self.shared_link(self.links[link].node, scope.protocol)?;
+            let (node, database) = (self.links[link].node, self.links[link].database);
+            link = self.shared_link_in(node, scope.protocol, database)?;
         }
 
         let mut wire = Commands { count: 1, ..Commands::default() };

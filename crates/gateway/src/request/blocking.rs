@@ -147,6 +147,9 @@ impl Worker {
     fn mark_writes(&mut self, id: ClientId, link: LinkId, command: Command, tenant: &Tenant) {
         let key = [b"cotenant:wait{", tag_for(tenant.home_slot), b"}"].concat();
         let marker = match command.name {
+            _ if tenant.namespace.is_bare() => {
+                crate::exclusive::traceless_write(&self.nodes[self.links[link].node].table)
+            }
             "wait" if !tenant.is_on_cluster => Commands::one(&["PUBLISH", "cotenant:wait", ""]),
             // Messages do not reach the append-only file, nor replicas by the same path in a cluster.
             _ => Commands::one(&[&b"SET"[..], &key, b"", b"PX", b"1000"]),

@@ -108,7 +108,7 @@ impl Worker {
     }
 
     /// Sends one request that has a single command as its stored form.
-    pub(super) fn forward_one(
+    pub fn forward_one(
         &mut self,
         id: ClientId,
         command: Command,
@@ -217,7 +217,10 @@ impl Worker {
         let link = match client.own_link.filter(|own| self.links[*own].node == node) {
             Some(own) => own,
             None if let Some(quiet) = self.quiet_link(id, node) => quiet,
-            None => self.shared_link(node, client.session.protocol)?,
+            None => {
+                let database = tenant.server_database(client.session.database);
+                self.shared_link_in(node, client.session.protocol, database)?
+            }
         };
         let flight = &self.clients[id].flight;
         // While the routes stand, all of a slot's requests take one link.

@@ -210,6 +210,9 @@ impl Worker {
         }
         self.take_turn(id, &command, request)?;
         let answer = match command.action {
+            _ if self.scope(id).is_ok_and(|scope| scope.passes(command)) => {
+                return self.forward_one(id, command, request);
+            }
             Action::Block(names) if command.keys.may_block(request) => {
                 return self.block(id, command, names, request);
             }
@@ -252,7 +255,9 @@ impl Worker {
                     "EXECABORT Transaction discarded because of: wrong number of arguments for 'exec' command",
                 ));
             }
-            Err(unresolved) => return Err(Stop::Error(unresolved.message(request))),
+            Err(unresolved) => {
+                return Err(Stop::Error(self.table(id).message(unresolved, request)));
+            }
         };
         if session.tenant.is_some() || !command.flags.has(Flags::NO_AUTH) {
             self.vet(id, command, request)?;

@@ -8,7 +8,7 @@ use cotenant_tenancy::Prefix;
 use cotenant_tenancy::slots::slot_of;
 
 use super::Stop;
-use crate::backend::{Commands, LinkId, call, call_slot, on_errand};
+use crate::backend::{Commands, LinkId, call, call_database, call_slot, on_errand_in};
 use crate::tenant::LocalTenant;
 use crate::worker::task::with;
 
@@ -23,12 +23,19 @@ pub async fn put_back(
     let Some(reply) = Frames::new(&reply).next().filter(|reply| reply.error().is_none()) else {
         return Ok(Vec::new());
     };
+    let database = tenant.server_database(physical_database);
     let result =
         match (Move::of(command, request, prefix, reply), undo_pop(command, request, reply)) {
             (Some(moved), _) => {
                 let (routes, slot) = (tenant.routes, slot_of(&moved.source));
                 let node = with(move |worker| worker.routes[routes].node_of(slot)).await;
-                on_errand(node, Protocol::Resp2, async |link| moved.undo(link).await).await
+                on_errand_in(node, Protocol::Resp2, database, async |link| moved.undo(link).await)
+                    .await
+            }
+            (_, Some(undo)) if database != 0 => {
+                call_database(tenant.node(), database, Commands::one(&undo))
+                    .await
+                    .map_err(Stop::from)
             }
             (_, Some(undo)) => call_slot(tenant.routes, slot_of(undo[1]), Commands::one(&undo))
                 .await

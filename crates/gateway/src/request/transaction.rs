@@ -10,9 +10,7 @@ use cotenant_commands::{Action, Command, Flags, Keys, Local, rewrite};
 use cotenant_pools::Redirect;
 use cotenant_resp::{Encode, Frame, Frames, Request, RequestBuf};
 
-use super::{
-    Again, Aim, Answer, CROSS_SLOT, Reach, Scope, Stop, Translation, database_number, keep_going,
-};
+use super::{Again, Aim, Answer, CROSS_SLOT, Reach, Scope, Stop, Translation, keep_going};
 use crate::backend::{Commands, Failure, Handler, LinkId, Shaper};
 use crate::client::{ClientId, Ticket, Wait};
 use crate::policy::WithTtls;
@@ -171,7 +169,7 @@ impl Worker {
         let changes_scope =
             matches!(command.action, Action::Local(Local::Auth | Local::Hello | Local::SwapDb));
         let is_function = command.name.starts_with("function|") && command.name != "function|help";
-        if changes_scope
+        if (changes_scope && !self.scope(id)?.passes(command))
             || is_function
             || command.action == Action::Local(Local::Monitor)
             || command.flags.has(Flags::NO_MULTI)
@@ -326,19 +324,22 @@ impl Worker {
             steps.push(Step::Guard);
         }
         let limit = self.request_limits(Some(&scope.tenant)).bytes;
+        let first_database = scope.database;
         for (command, buffer) in queued {
             let (command, request) = (*command, buffer.request());
             self.observe(id, command, request);
             if command.action == Action::Local(Local::Select) {
-                scope.database = database_number(request.arg(1)).unwrap_or(scope.database);
+                let database = scope.database_number(request.arg(1)).unwrap_or(scope.database);
+                change_database(&mut scope, database, &mut wire, &mut steps);
             }
-            if matches!(command.action, Action::FlushDb | Action::FlushAll) {
+            let passes = scope.passes(command);
+            if matches!(command.action, Action::FlushDb | Action::FlushAll) && !passes {
                 let tenant = scope.tenant.shared.clone();
                 self.shared.tell_workers(move |worker| worker.flush_trackers(&tenant));
             }
             let mut with_ttls = WithTtls::default();
             let translation = match command.action {
-                action if is_local(action) => {
+                action if is_local(action) && !passes => {
                     steps.push(Step::Local(command, request.to_buf()));
                     continue;
                 }
@@ -368,7 +369,17 @@ impl Worker {
             });
             steps.extend((0..with_ttls.follow_ups.count).map(|_| Step::Guard));
         }
+        change_database(&mut scope, first_database, &mut wire, &mut steps);
         Ok((wire.and(&["EXEC"]), steps))
+    }
+}
+
+/// On an exclusive pool the server has to follow.
+fn change_database(scope: &mut Scope, to: u8, wire: &mut Commands, steps: &mut Vec<Step>) {
+    let from = std::mem::replace(&mut scope.database, to);
+    if scope.tenant.server_database(from) != scope.tenant.server_database(to) {
+        wire.add(&["SELECT", &to.to_string()]);
+        steps.push(Step::Guard);
     }
 }
 

@@ -20,6 +20,8 @@ pub struct Scope {
     pub tenant: Rc<LocalTenant>,
     pub protocol: Protocol,
     pub database: u8,
+    /// How many there are.
+    pub databases: u16,
     pub may_restore: bool,
 }
 
@@ -47,24 +49,40 @@ impl From<ForeignName> for Stop {
     }
 }
 
+/// Of a tenant on a shared pool.
 pub fn database_number(text: &[u8]) -> Result<u8, Stop> {
+    number_below(DATABASES.into(), text)
+}
+
+fn number_below(count: u16, text: &[u8]) -> Result<u8, Stop> {
     let number = parse_int(text).ok_or_else(|| Stop::error(NOT_AN_INTEGER))?;
-    let database = u8::try_from(number).ok().filter(|database| *database < DATABASES);
+    let database = u8::try_from(number).ok().filter(|database| u16::from(*database) < count);
     database.ok_or_else(|| Stop::error("ERR DB index is out of range"))
 }
 
 impl Worker {
     pub fn scope(&self, id: ClientId) -> Result<Scope, Stop> {
         let (tenant, session) = (self.tenant(id)?, &self.clients[id].session);
-        let may_restore =
-            self.nodes[tenant.node()].facts.as_ref().is_some_and(|f| f.checks_payloads);
-        Ok(Scope { tenant, protocol: session.protocol, database: session.database, may_restore })
+        let facts = self.nodes[tenant.node()].facts.as_ref();
+        let may_restore = facts.is_some_and(|facts| facts.checks_payloads);
+        let databases = facts.map_or(DATABASES.into(), |facts| facts.databases);
+        Ok(Scope {
+            tenant,
+            protocol: session.protocol,
+            database: session.database,
+            databases,
+            may_restore,
+        })
     }
 }
 
 impl Scope {
     pub fn prefix(&self) -> &Prefix {
         self.tenant.prefix(self.database)
+    }
+
+    pub fn database_number(&self, text: &[u8]) -> Result<u8, Stop> {
+        number_below(self.databases, text)
     }
 
     /// Whether this is a SORT with options that a cluster's node cannot be given.
@@ -84,6 +102,13 @@ impl Scope {
     ) -> Result<Translation, Stop> {
         let names = match command.action {
             Action::Forward(names) | Action::Block(names) => names,
+            _ if self.passes(command) => Names::Nowhere,
+            Action::Script(_) if self.tenant.namespace.is_bare() => {
+                return self.script_as_is(command, request, out);
+            }
+            Action::Container => {
+                return Err(Stop::Error(cotenant_commands::unknown_subcommand(request, true)));
+            }
             Action::Restore if !self.may_restore => {
                 return Err(Stop::error(
                     "NOPERM RESTORE is off: the pool's server needs `sanitize-dump-payload clients`",

@@ -111,6 +111,12 @@ impl Question {
 
     /// WAIT counts the writes of its own connection, so the link makes one after the client's.
     async fn mark_writes(&self, link: LinkId) -> Result<(), Stop> {
+        if self.tenant.namespace.is_bare() {
+            let node = self.tenant.node();
+            let write =
+                with(move |worker| crate::exclusive::traceless_write(&worker.nodes[node].table));
+            return single(&call(link, write.await).await?).map(drop);
+        }
         // Another slot is tried if one is moving.
         for _ in 0..8 {
             let routes = self.tenant.routes;

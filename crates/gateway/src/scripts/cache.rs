@@ -27,7 +27,9 @@ pub struct Compiled {
     /// Ends in a line feed, which `for_eval` leaves off.
     wrapped: Vec<u8>,
     pub wrapped_sha: Sha,
-    compiler: Arc<Compiler>,
+    /// `None` for a text that went to an exclusive pool as it is, and so has no wrapped form.
+    compiler: Option<Arc<Compiler>>,
+    /// For such a text: whether every server of the pool has been given it.
     was_sent: AtomicBool,
 }
 
@@ -41,8 +43,12 @@ impl Compiled {
         &self.wrapped[..self.wrapped.len() - 1]
     }
 
+    fn is_by(&self, compiler: &Arc<Compiler>) -> bool {
+        self.compiler.as_ref().is_some_and(|own| Arc::ptr_eq(own, compiler))
+    }
+
     fn bytes(&self) -> usize {
-        self.source.len() + self.wrapped.len()
+        size_of::<Self>() + self.source.len() + self.wrapped.len()
     }
 }
 
@@ -71,7 +77,7 @@ impl Compiler {
             source: source.to_vec(),
             wrapped_sha: Sha::of(&wrapped),
             wrapped,
-            compiler: self.clone(),
+            compiler: Some(self.clone()),
             was_sent: false.into(),
         });
         let mut compiled = self.compiled.lock();
@@ -123,7 +129,7 @@ impl ServerScripts {
     /// Notes that it goes by EVAL, and returns whether that is for the first time.
     pub fn note_eval(&self, script: &Compiled) -> bool {
         let is_first = !script.was_sent.swap(true, Relaxed);
-        if is_first && !script.compiler.evicts() {
+        if is_first && !script.compiler.as_ref().is_some_and(|compiler| compiler.evicts()) {
             self.0.lock().bytes += script.wrapped.len();
         }
         is_first
@@ -192,7 +198,7 @@ impl TenantCache {
     ) -> Result<Option<Arc<Compiled>>, Stop> {
         let found = self.0.lock().touch(sha, true);
         match found {
-            Some(stale) if !Arc::ptr_eq(&stale.compiler, compiler) => {
+            Some(stale) if !stale.is_by(compiler) => {
                 self.by_text(&stale.source, true, compiler).map(Some)
             }
             found => Ok(found),
@@ -207,12 +213,33 @@ impl TenantCache {
     ) -> Result<Arc<Compiled>, Stop> {
         let sha = Sha::of(source);
         let found = self.0.lock().touch(sha, is_named);
-        if let Some(script) = found.filter(|script| Arc::ptr_eq(&script.compiler, compiler)) {
+        if let Some(script) = found.filter(|script| script.is_by(compiler)) {
             return Ok(script);
         }
         let script = compiler.compile(sha, source)?;
         self.0.lock().insert(script.clone(), is_named);
         Ok(script)
+    }
+
+    /// Keeps a text that goes to an exclusive pool.
+    pub fn remember(&self, source: &[u8], is_named: bool, reaches_every_server: bool) {
+        let sha = Sha::of(source);
+        let mut entries = self.0.lock();
+        if let Some(known) = entries.touch(sha, is_named).filter(|known| known.compiler.is_none()) {
+            known.was_sent.fetch_or(reaches_every_server, Relaxed);
+        } else if source.len() < TENANT_BYTES / 4 {
+            let (source, wrapped, was_sent) =
+                (source.to_vec(), Vec::new(), reaches_every_server.into());
+            let script =
+                Compiled { sha, source, wrapped, wrapped_sha: sha, compiler: None, was_sent };
+            entries.insert(Arc::new(script), is_named);
+        }
+    }
+
+    /// The script, if some server of an exclusive pool has never been given it.
+    pub fn not_on_every_server(&self, sha: Sha) -> Option<Arc<Compiled>> {
+        let script = self.0.lock().touch(sha, true)?;
+        (script.compiler.is_some() || !script.was_sent.load(Relaxed)).then_some(script)
     }
 
     pub fn remove(&self, sha: Sha) {

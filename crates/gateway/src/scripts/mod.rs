@@ -10,6 +10,7 @@
 //! If any of these is not as it must be, the link is closed and delivers nothing more. After a
 //! failed AUTH the script arrives with the pool's rights, which its wrapper notices and refuses.
 
+mod as_is;
 mod cache;
 mod call;
 mod copies;
@@ -95,6 +96,7 @@ impl Worker {
         let scope = self.scope(id)?;
         check_allowed(&scope, command)?;
         match kind {
+            _ if scope.tenant.namespace.is_bare() => self.run_as_is(id, scope, command, request),
             Script::Run => self.start_script(id, &scope, command, request, None),
             Script::Manage if command.name.starts_with("script|") => {
                 self.manage_scripts(id, &scope, command, request)
@@ -115,6 +117,7 @@ impl Worker {
         check_allowed(scope, command)?;
         match pass.filter(|_| command.action == Action::Script(Script::Run)) {
             Some(pass) => self.queue_script(scope, pass, command, request, out),
+            None if scope.tenant.namespace.is_bare() => scope.translate(command, request, out),
             None => self.queue_management(scope, command, request, out),
         }
     }

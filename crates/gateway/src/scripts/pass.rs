@@ -85,7 +85,7 @@ impl Worker {
             is_script(command) || scope.sorts_in_script(*command, request.request())
         });
         let names: Vec<Sha> = scripts.map(|(_, call)| Sha::of(call.request().arg(1))).collect();
-        if names.is_empty() {
+        if names.is_empty() || scope.tenant.namespace.is_bare() {
             return Ok(None);
         }
         let name = Sha::of(&names.iter().flat_map(Sha::as_bytes).copied().collect::<Vec<_>>());

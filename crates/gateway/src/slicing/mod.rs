@@ -44,6 +44,10 @@ impl Worker {
             _ => return Ok(None),
         }
         let scope = self.scope(id)?;
+        // It has no neighbour to spare, and its keys need not be in database 0.
+        if scope.tenant.namespace.is_bare() {
+            return Ok(None);
+        }
         let (tenant, class) = (scope.tenant.clone(), command.cost.class);
         let big_keys = &tenant.fair.big_keys;
         let is_suspect = tenant.fair.estimates.of(class) >= SUSPECT_COST;

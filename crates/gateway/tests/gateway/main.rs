@@ -4,6 +4,8 @@ mod blocking;
 mod bounds;
 mod cluster;
 mod differential;
+mod exclusive;
+mod exclusive_differential;
 mod failover;
 mod fairness;
 mod functions;

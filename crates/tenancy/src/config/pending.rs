@@ -5,17 +5,7 @@ use std::ops::Range;
 use toml::Spanned;
 
 use super::file::File;
-use super::{Diagnostic, Pool, Source};
-
-impl Pool {
-    /// Why this version cannot serve the pool's tenants, if it cannot.
-    pub fn unsupported(&self) -> Option<&'static str> {
-        match () {
-            _ if self.exclusive => Some("exclusive pools are not supported yet"),
-            _ => None,
-        }
-    }
-}
+use super::{Diagnostic, Source};
 
 /// One warning per kind of setting, at its first use.
 pub(super) fn warnings(source: &Source, file: &File) -> Vec<Diagnostic> {

@@ -32,9 +32,6 @@ pub(super) fn config(source: &Source, file: File) -> Result<Config> {
     let mut pools = BTreeMap::new();
     for (name, section) in &file.pools {
         let pool = pool(source, name, section)?;
-        warnings.extend(pool.unsupported().map(|reason| {
-            source.at(name.span(), format!("{reason}: this pool's tenants will get errors"))
-        }));
         pools.insert(name.get_ref().clone(), pool);
     }
     let tier_pools = file.tiers.values().flat_map(|tier| &tier.pools).flat_map(Spanned::get_ref);
