@@ -6,6 +6,7 @@
 mod broker;
 mod certificates;
 mod client;
+pub mod collections;
 mod deployments;
 mod golden;
 mod pool;

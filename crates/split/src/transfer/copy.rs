@@ -1,0 +1,240 @@
+//! Copying a hash, a set or a sorted set from one layout to another while it is written.
+//!
+//! The source is shelved, so each write notes its member in its bucket's journal, in the same
+//! step. A walk copies the members, a second walk compares them, and between their steps the
+//! members in the journals are copied again. The switch closes the key, seals the source, empties
+//! the journals, and requires both layouts to have as many members.
+
+use cotenant_resp::Frames;
+
+use super::members::{Member, Side, Written};
+use super::{Phase, Progress};
+use crate::backend::{checked, first};
+use crate::buckets::Way;
+use crate::manifest::{Changes, Opening, View};
+use crate::names::Layout;
+use crate::whole::Position;
+use crate::{Backend, Batch, Bytes, Error, Kind, Result, Session, digits};
+
+/// A switch may find the lengths apart while a hash's fields are expiring.
+const SWITCH_ATTEMPTS: u32 = 20;
+/// Through the journals, in one step.
+const ROUNDS: usize = 8;
+
+pub(super) struct Copy {
+    source: Layout,
+    target: Way,
+    page: usize,
+    has_field_expiry: bool,
+    position: Position,
+    progress: Progress,
+    failed_switches: u32,
+}
+
+impl Copy {
+    fn sides(&self) -> [(Side, usize); 2] {
+        [(Side::Source(self.source), self.page), (Side::Sealed(self.target), self.page)]
+    }
+}
+
+impl<B: Backend> Session<'_, B> {
+    /// Takes the copy over from whoever had it, or begins one to this many buckets.
+    pub(super) async fn take_over(&mut self, buckets: usize) -> Result<Copy> {
+        let closed = self.close().await?;
+        let begun = Layout { generation: closed.version, buckets };
+        let target = closed.target.filter(|it| it.buckets == buckets).unwrap_or(begun);
+        let created = if target == begun { self.create(target).await } else { Ok(()) };
+        let mut fields =
+            vec![b"target".to_vec(), target.encode(), b"owner".into(), digits(closed.version)];
+        if target == begun {
+            fields.extend([b"copied".into(), b"0 0".into()]);
+        }
+        let changes =
+            created.is_ok().then(|| Changes::default().and("HSET", &self.manifest(), &fields));
+        self.open(&closed, Opening::Commit, changes.unwrap_or_default()).await.and(created)?;
+        self.shelve(target, closed.version).await?;
+        // From here on no write can miss the journals.
+        self.shelve(closed.layout, closed.version + 1).await?;
+
+        let mut batch = Batch::one("HGET", &self.manifest(), &["copied"]);
+        batch.add("HPEXPIRETIME", &self.manifest(), &["FIELDS", "1", "format"]);
+        let replies = self.backend.send(&batch).await?;
+        let saved =
+            first(&replies)?.text().and_then(|text| text.split_once(' ')).unwrap_or_default();
+        let has_command = Frames::new(&replies).nth(1).is_some_and(|it| it.error().is_none());
+        let total = self.lengths().await?.1.iter().sum::<usize>() as u64;
+        Ok(Copy {
+            source: closed.layout,
+            target: Way { layout: target, door: Some(closed.version) },
+            page: closed.page,
+            has_field_expiry: self.kind == Kind::Hash && has_command,
+            position: Position::decode(saved.0.parse().unwrap_or(0), closed.layout),
+            progress: Progress { phase: Phase::Copying, done: saved.1.parse().unwrap_or(0), total },
+            failed_switches: 0,
+        })
+    }
+
+    pub(super) fn sentinel_words(&self) -> (&'static str, Vec<Bytes>) {
+        let sentinel = self.names.sentinel.clone();
+        match self.kind {
+            Kind::Hash => ("HSET", vec![sentinel, Vec::new()]),
+            Kind::Zset => ("ZADD", vec![b"-inf".into(), sentinel]),
+            _ => ("SADD", vec![sentinel]),
+        }
+    }
+
+    async fn create(&mut self, layout: Layout) -> Result<()> {
+        let (mut batch, (verb, words)) = (Batch::default(), self.sentinel_words());
+        (0..layout.buckets).for_each(|at| batch.add(verb, &self.names.bucket(layout, at), &words));
+        Frames::new(&self.backend.send(&batch).await?).try_for_each(|it| checked(it).map(drop))
+    }
+
+    pub(super) async fn copy_step(&mut self, copy: &mut Copy) -> Result<Progress> {
+        let view = self.fresh_view().await?;
+        if Some(view.owner) != copy.target.door || view.target != Some(copy.target.layout) {
+            return Err(Error::Changed);
+        }
+        let behind = match self.catch_up(copy, copy.sides()[0].0, view.way(), &view).await {
+            // The key has been closed for a moment, so the doors are behind. Asking aligns them.
+            Err(Error::Changed) => {
+                self.lengths().await?;
+                // The target has no such excuse.
+                self.shelve(copy.target.layout, view.owner).await.map(|()| usize::MAX)?
+            }
+            behind => behind?,
+        };
+        match copy.progress.phase {
+            Phase::CatchingUp if behind <= (2 * view.page).max(64) => self.switch(copy).await?,
+            Phase::CatchingUp => {}
+            _ => self.walk(copy).await?,
+        }
+        Ok(copy.progress)
+    }
+
+    /// Copies what the journals name, for some rounds, and returns how many members they still have.
+    /// `from` is the source, and `way` its doors at this view.
+    async fn catch_up(&mut self, copy: &Copy, from: Side, way: Way, view: &View) -> Result<usize> {
+        let mut written = self.next_written(way, view, &Written::default()).await?;
+        for _ in 0..ROUNDS {
+            let names = written.sample.iter().flat_map(|pairs| pairs.iter().step_by(2));
+            let mut members: Vec<_> = names.cloned().map(Member::named).collect();
+            if members.is_empty() {
+                break;
+            }
+            self.read(copy, from, &mut members).await?;
+            self.write_members(copy.sides()[1], &members).await?;
+            written = self.next_written(way, view, &written).await?;
+            if written.total < view.page {
+                break;
+            }
+        }
+        Ok(written.total)
+    }
+
+    async fn read(&mut self, copy: &Copy, side: Side, members: &mut [Member]) -> Result<()> {
+        self.read_values((side, copy.page), members).await?;
+        if copy.has_field_expiry {
+            self.read_expiry((side, copy.page), members).await?;
+        }
+        Ok(())
+    }
+
+    /// It reads enough for each command to the target to be worth its cost.
+    async fn walk(&mut self, copy: &mut Copy) -> Result<()> {
+        let ([source, target], mut members) = (copy.sides(), Vec::new());
+        let (mut position, options) = (copy.position, [b"COUNT".into(), digits(copy.page)]);
+        for _ in 0..(copy.source.buckets.max(copy.target.layout.buckets) / 16).min(16) {
+            if position.bucket < copy.source.buckets {
+                let replies =
+                    self.ask(copy.source, &[position.question(self.kind, &options)]).await?;
+                let page =
+                    self.members_in(position.advance(&replies[0])?, self.kind != Kind::Set)?;
+                let present = |(name, value)| Member { value: Some(value), ..Member::named(name) };
+                members.extend(page.into_iter().map(present));
+            }
+        }
+        if copy.has_field_expiry {
+            self.read_expiry(source, &mut members).await?;
+        }
+        let Progress { phase, done, total } = copy.progress;
+        let done = total.min(done + members.len() as u64);
+        if phase == Phase::Verifying {
+            let mut theirs =
+                Vec::from_iter(members.iter().map(|it| Member::named(it.name.clone())));
+            self.read(copy, target.0, &mut theirs).await?;
+            let mut theirs = theirs.iter();
+            members.retain(|ours| !theirs.next().is_some_and(|it| it.is_like(ours, self.kind)));
+        }
+        self.write_members(target, &members).await?;
+        if phase == Phase::Copying {
+            self.save_position(format!("{} {done}", position.encode(copy.source))).await?;
+        }
+        (copy.position, copy.progress) = match (position.bucket < copy.source.buckets, phase) {
+            (true, _) => (position, Progress { phase, done, total }),
+            (_, Phase::Copying) => {
+                (Position::default(), Progress { phase: Phase::Verifying, done: 0, total })
+            }
+            _ => (position, Progress { phase: Phase::CatchingUp, done: total, total }),
+        };
+        Ok(())
+    }
+
+    /// A position that is wrong, as after a failover, leaves more for the second walk to copy.
+    async fn save_position(&mut self, position: String) -> Result<()> {
+        const SCRIPT: &str = "return redis.call('EXISTS', KEYS[1]) == 1 \
+                              and redis.call('HSET', KEYS[1], 'copied', ARGV[1])";
+        let mut batch = Batch::default();
+        batch.add_script(SCRIPT, &[self.manifest()], &[position.as_bytes()]);
+        first(&self.backend.send(&batch).await?).map(drop)
+    }
+
+    async fn switch(&mut self, copy: &mut Copy) -> Result<()> {
+        let closed = self.close().await?;
+        match self.finish_copy(copy, &closed).await {
+            Ok(true) => {}
+            failed => {
+                self.open_unchanged(&closed).await;
+                copy.failed_switches += 1;
+                return match failed? {
+                    _ if copy.failed_switches < SWITCH_ATTEMPTS => Ok(()),
+                    _ => Err(Error::Mismatch),
+                };
+            }
+        }
+        let (manifest, layout) = (self.manifest(), copy.target.layout);
+        if layout.buckets == 1 {
+            self.restore(&closed, layout).await?;
+        } else {
+            let changes =
+                Changes::default().and("HSET", &manifest, &[b"layout".to_vec(), layout.encode()]);
+            self.open(&closed, Opening::Commit, changes.and("HDEL", &manifest, &["target"]))
+                .await?;
+        }
+        copy.progress.phase = Phase::Freeing;
+        Ok(())
+    }
+
+    async fn finish_copy(&mut self, copy: &Copy, closed: &View) -> Result<bool> {
+        if Some(closed.owner) != copy.target.door || closed.layout != copy.source {
+            return Err(Error::Changed);
+        }
+        let sealed = closed.sealed();
+        self.shelve(closed.layout, closed.version).await?;
+        while self.catch_up(copy, Side::Sealed(sealed), sealed, closed).await? > 0 {
+            self.stay_closed(closed).await?;
+        }
+        Ok(self.length_by(sealed).await? == self.length_by(copy.target).await?)
+    }
+
+    /// Makes a single bucket, which is shelved, the key.
+    pub(super) async fn restore(&mut self, closed: &View, layout: Layout) -> Result<()> {
+        let [_, shelf, _] = self.names.bucket_keys(layout, 0);
+        let remove = self.kind.pick(["HDEL", "SREM", "ZREM", ""]);
+        let changes = Changes::default().and("RENAME", &shelf, &[&self.names.key]).and(
+            remove,
+            &self.names.key,
+            &[&self.names.sentinel],
+        );
+        self.open(closed, Opening::Restore, changes).await
+    }
+}
