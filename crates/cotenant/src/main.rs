@@ -6,6 +6,7 @@ mod confirm;
 mod gateway;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod key;
 mod migrate;
 mod output;
 mod tenant;
@@ -30,6 +31,9 @@ enum Command {
     /// Act on one tenant
     #[command(subcommand)]
     Tenant(Box<tenant::Command>),
+    /// Repair big keys while they are in use
+    #[command(subcommand)]
+    Key(Box<key::Command>),
     /// Move a tenant to another pool while it is in use
     Migrate(Box<migrate::Flags>),
     /// Many tenants on a shared Kafka topic
@@ -44,6 +48,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Gateway(command) => gateway::run(command),
         Command::Tenant(command) => tenant::run(*command),
+        Command::Key(command) => key::run(*command),
         Command::Migrate(flags) => migrate::run(&flags),
         #[cfg(feature = "kafka")]
         Command::Kafka(command) => kafka::run(*command),

@@ -11,6 +11,7 @@ mod effects;
 mod error;
 mod info;
 mod journal;
+pub mod keys;
 mod keyspace;
 mod libraries;
 pub mod migration;
