@@ -70,11 +70,11 @@ fn the_data_scripts_and_libraries_that_are_there_can_be_used() {
 
 #[test]
 fn each_request_runs_in_its_client_s_database() {
-    let lines = "FLUSHALL; SET k 0; SELECT 1; SET k 1; WATCH k; SELECT 2; SET k 2; BLPOP none 0.001; \
+    let lines = "FLUSHALL; SET k 0; SELECT 1; SET k 1; WATCH k; SELECT 2; SET k 2; BLPOP none 0.0011; \
         MULTI; SELECT 3; SET k 3; SELECT 99; SWAPDB 3 4; SELECT 4; APPEND k 4; EXEC; GET k; \
         WATCH k; SELECT 0; MOVE k 5; SWAPDB 4 5; MULTI; SELECT 1; DEL k; EXEC; GET k; \
-        MULTI; SELECT 1; DISCARD; GET k; BLPOP none 0.001; RPUSH l x; SELECT 1; BLPOP l 0.001; \
-        SELECT 0; BLPOP l 0.001; INFO nothing";
+        MULTI; SELECT 1; DISCARD; GET k; BLPOP none 0.0011; RPUSH l x; SELECT 1; BLPOP l 0.0011; \
+        SELECT 0; BLPOP l 0.0011; INFO nothing";
     let lines: Vec<_> = lines.split("; ").map(|line| line.replace(' ', "|")).collect();
     for flavor in Flavor::ALL {
         let (rig, private) = (exclusive(Server::start(flavor), ""), Server::start(flavor));
@@ -277,12 +277,12 @@ fn clients_stay_in_their_databases_through_a_failover() {
     let mut client = in_database(rig.login("a"), 5);
     client.ok("SET k before");
     assert_eq!(client.run("WAIT 1 0").int(), 1);
+    let run_id = rig.server.nodes[1].client().info("run_id").unwrap();
     rig.server.fail_over_by_hand();
-    let mut promoted = in_database(rig.server.nodes[1].client(), 5);
-    eventually("the replica is promoted", || promoted.info("role").unwrap() == "master");
-    eventually("writes go to it", || {
-        client.run("SET later v");
-        promoted.run("EXISTS later").int() == 1
+    let is_there = |info: Value| matches!(&info, Value::Bulk(_)) && info.text().contains(&run_id);
+    eventually("the promoted replica takes writes", || {
+        is_there(client.run("INFO server")) && client.run("SET later v") == Value::ok()
     });
+    assert_eq!(in_database(rig.server.nodes[1].client(), 5).run("EXISTS later").int(), 1);
     assert_eq!(client.run("GET k"), Value::bulk("before"));
 }

@@ -4,6 +4,7 @@ use rand::prelude::*;
 
 /// In a template, `K` is any key; `S L H T Z X G P A V` are keys usually of one type; `v` is a
 /// value, `n` a small number, `i` an index, `d` a database and `p` a pattern. `a|b` is a choice.
+/// Redis 6.2 rounds a timeout of 0.001 down to none.
 const TEMPLATES: &str = "
 set S v|n; set K v nx|xx|get|keepttl; get S|K; getset S v; getdel K; getex S persist; append S v
 strlen S; setnx S v; setex S 9000 v; psetex S 9000000 v; setrange S n v; getrange|substr S i i
@@ -17,7 +18,7 @@ object encoding|refcount K; object nothing K; memory usage absent; dump absent; 
 lpush|rpush L v v n; lpushx|rpushx L v; lpop|rpop L; lpop L n; llen L; lrange L i i; lindex L i
 lset L i v; lrem L i v; ltrim L 0 n; linsert L before v v; lpos L v; rpoplpush L L
 lmove L L left|right left|right; lmpop 2 L L left count n; lmpop n L L right
-blpop|brpop L L 0.001; blmove L L left right 0.001; brpoplpush L L 0.001; blmpop 0.001 2 L L left
+blpop|brpop L L 0.0011; blmove L L left right 0.0011; brpoplpush L L 0.0011; blmpop 0.0011 2 L L left
 sort|sort_ro L alpha; sort L alpha limit 0 n desc store L; sort L by nosort get # get p
 sort L by p alpha get p->f get nostar; sort_ro L by nosort get p; sort L by nosort get p store L
 hset|hmset H f|v v; hsetnx H v v; hget|hdel|hexists|hstrlen H v; hmget H v f; hlen H
@@ -33,7 +34,7 @@ zrange|zrevrange Z i i withscores; zrangebyscore Z 0 n; zrevrangebyscore Z n 0; 
 zrangebylex Z - +; zrevrangebylex Z + -; zremrangebyrank|zremrangebyscore Z n n; zscan Z 0
 zremrangebylex Z [x [y; zpopmin|zpopmax Z; zrangestore Z Z 0 n; zrandmember absent
 zunion|zinter|zdiff 2 Z Z withscores; zunionstore|zinterstore Z 2 Z T weights 1 2; zdiffstore Z n Z Z
-zintercard 2 Z Z; zmpop 2 Z Z min count n; bzmpop 0.001 2 Z Z max; bzpopmin|bzpopmax Z Z 0.001
+zintercard 2 Z Z; zmpop 2 Z Z min count n; bzmpop 0.0011 2 Z Z max; bzpopmin|bzpopmax Z Z 0.0011
 xadd X id v v; xadd X id f v; xlen X; xrange X - +; xrevrange X + - count n; xtrim X maxlen 5
 xdel|xdelex X 1-1; xsetid X id; xread count n streams X X 0 0; xread block 1 streams X $
 xgroup create X g|streams 0 mkstream; xgroup setid X g|v 0; xgroup destroy X streams
