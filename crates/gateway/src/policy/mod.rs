@@ -3,13 +3,15 @@
 mod ttl;
 
 use std::cell::RefCell;
+use std::collections::HashSet;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use cotenant_commands::policy::{Breach, Rules};
-use cotenant_commands::{Action, Command, Table};
+use cotenant_commands::{Action, Command, Script, Table};
 use cotenant_resp::Request;
 use cotenant_scripts::ScriptPolicy;
+use cotenant_tenancy::TenantId;
 use cotenant_tenancy::config::Policy;
 
 use crate::client::ClientId;
@@ -27,6 +29,8 @@ pub struct Prepared {
     pub rules: Rules,
     /// With the server's table that it was made for.
     for_scripts: RefCell<Option<(Arc<Table>, Rc<ScriptPolicy>)>>,
+    /// Tenants whose scripts are known to run without it.
+    unchecked: RefCell<HashSet<TenantId>>,
 }
 
 impl Prepared {
@@ -48,12 +52,31 @@ impl Policies {
         }
         let rules = Rules::new(policy, known);
         self.0.truncate(REMEMBERED - 1);
-        self.0.insert(0, Rc::new(Prepared { rules, for_scripts: RefCell::default() }));
+        self.0.insert(
+            0,
+            Rc::new(Prepared {
+                rules,
+                for_scripts: RefCell::default(),
+                unchecked: RefCell::default(),
+            }),
+        );
         self.0[0].clone()
     }
 }
 
 impl LocalTenant {
+    /// Scripts on an exclusive pool are not wrapped.
+    fn warn_of_unchecked_scripts(&self) {
+        let prepared = self.policy.borrow();
+        if self.namespace.is_bare()
+            && prepared.rules.policy != Policy::default()
+            && prepared.unchecked.borrow_mut().insert(self.id.clone())
+        {
+            let tenant = self.id.as_str();
+            tracing::warn!(tenant, "on an exclusive pool, a policy does not hold inside scripts");
+        }
+    }
+
     pub fn note_breach(&self, breach: Breach, command: &str) {
         let limit = match breach {
             Breach::Denied => Limit::Command,
@@ -83,6 +106,9 @@ impl Worker {
         request: Request,
     ) -> Result<(), Stop> {
         let Err(breach) = tenant.policy.borrow().rules.check(&command, request) else {
+            if command.action == Action::Script(Script::Run) {
+                tenant.warn_of_unchecked_scripts();
+            }
             return Ok(());
         };
         tenant.note_breach(breach, command.name);
