@@ -38,7 +38,10 @@ impl Worker {
     ) -> Result<Option<Vec<u8>>, Stop> {
         let client = &mut self.clients[id];
         match &mut client.verdict {
-            Some(Verdict::Reply(reply)) => return Ok(Some(std::mem::take(reply))),
+            Some(Verdict::Reply(reply)) => {
+                client.held_elsewhere = 0;
+                return Ok(Some(std::mem::take(reply)));
+            }
             // A tracked read is noted when it starts, and a change before then would be missed.
             None if command.flags.has(Flags::WHOLE_READ) && client.session.tracking.is_none() => {}
             _ => return Ok(None),
@@ -120,7 +123,7 @@ async fn judge(sliced: SlicedRead, renews_alert: bool) {
     let id = sliced.client;
     with(move |worker| {
         let client = &mut worker.clients[id];
-        (client.in_task, client.held_elsewhere) = (false, 0);
+        (client.in_task, client.held_elsewhere) = (false, reply.as_ref().map_or(0, Vec::len));
         client.verdict = Some(reply.map_or(Verdict::Whole, Verdict::Reply));
         worker.wake(id);
         worker.flush_later(id);

@@ -1,6 +1,8 @@
 //! Sharing a busy server by weight.
 
-use std::thread::sleep;
+use std::io::{self, Write};
+use std::net::Shutdown;
+use std::thread::{self, sleep};
 use std::time::Duration;
 
 use cotenant_testkit::{Cluster, Flavor, Pool, Server, Value, encode, eventually};
@@ -55,9 +57,20 @@ fn server_time_goes_by_weight_on_a_cluster() {
 #[test]
 fn floods_of_plain_commands_share_by_weight() {
     let rig = weighted(Server::start(Flavor::Redis70));
-    let flood = |tenant| Load::start([(); 4].map(|()| rig.login(tenant)), &["INCR", "n"], 2000);
-    let loads = [flood("light"), flood("heavy")];
-    assert_one_to_three(|| loads.each_ref().map(Load::replies));
+    let clients = ["light", "light", "light", "heavy", "heavy"].map(|tenant| rig.login(tenant));
+    // Clients that parsed their replies would be slower than the server.
+    for client in &clients {
+        let [mut writer, mut reader] = [(); 2].map(|()| client.stream().try_clone().unwrap());
+        let batch = encode(&["INCR", "n"]).repeat(10_000);
+        thread::spawn(move || while writer.write_all(&batch).is_ok() {});
+        thread::spawn(move || io::copy(&mut reader, &mut io::sink()));
+    }
+    assert_one_to_three(|| {
+        let counts = rig.server.client().run("MGET tenant:light:n tenant:heavy:n");
+        let count = |n: &Value| if n.is_null() { 0 } else { n.text().parse().unwrap() };
+        [0, 1].map(|at| count(&counts.items()[at]))
+    });
+    clients.iter().for_each(|client| client.stream().shutdown(Shutdown::Both).unwrap());
 }
 
 #[test]
