@@ -12,8 +12,11 @@ use crate::proxies::Proxy;
 use crate::{at_most, quantile};
 
 const QUIET_PERIOD: Duration = Duration::from_millis(1);
-const QUIET_REQUESTS: u32 = 3000;
-const HUGE_SETS: usize = 4;
+const QUIET_REQUESTS: u32 = 1500;
+/// For the noisy clients' threads to start.
+const WARM_UP: Duration = Duration::from_millis(300);
+const ROUNDS: usize = 5;
+const HUGE_SETS: usize = 2;
 /// Where the noisy tenant's keys are on the server.
 const STORED: &str = "tenant:tenant1:";
 
@@ -28,10 +31,10 @@ enum Noise {
 }
 
 const NOISES: [(Noise, &str, usize); 5] = [
-    (Noise::Flood, "50 pipelines of 1,000 `SET`s", 50),
     (Noise::WholeRead, "`HGETALL` of 300,000 fields", 1),
     (Noise::Keys, "`KEYS` among 500,000 keys", 1),
     (Noise::Delete, "`DEL` of 1,000,000 members", 1),
+    (Noise::Flood, "50 pipelines of 1,000 `SET`s", 50),
     (Noise::Storm, "50 threads that connect, `GET` and leave", 50),
 ];
 
@@ -64,15 +67,12 @@ pub fn run() {
     }
     let routes = [(server.port(), false), (gateway.port, true)]
         .map(|(port, is_gateway)| Route { port, is_gateway });
-    let idle = routes.map(|route| beside(route, Noise::None, 0).0);
+    let idle = compare(&mut direct, routes, Noise::None, 0).map(|(latency, _)| latency);
     println!("\nA quiet tenant's p99 in milliseconds (the neighbour's rounds per second)\n");
     println!("| Beside | Plain server | cotenant |\n|---|---|---|");
     println!("| Nothing | {:.2} | {:.2} |", idle[0], idle[1]);
     let rows = NOISES.map(|(noise, name, clients)| {
-        let [plain, ours] = routes.map(|route| {
-            prepare(&mut direct, noise);
-            beside(route, noise, clients)
-        });
+        let [plain, ours] = compare(&mut direct, routes, noise, clients);
         println!("| {name} | {:.2} ({:.1}) | {:.2} ({:.1}) |", plain.0, plain.1, ours.0, ours.1);
         (name, ours.0, f64::max(plain.0 / 10.0, idle[1] * 2.0))
     });
@@ -80,6 +80,29 @@ pub fn run() {
     for (name, figure, target) in rows {
         at_most(&format!("p99 beside {name}"), figure, (target * 100.0).round() / 100.0);
     }
+}
+
+/// The median round of each route. They take turns, so that the machine's noise falls on both.
+fn compare(
+    direct: &mut Client,
+    routes: [Route; 2],
+    noise: Noise,
+    clients: usize,
+) -> [(f64, f64); 2] {
+    prepare(direct, noise);
+    let mut round = |route| {
+        for copy in (0..HUGE_SETS).filter(|_| noise == Noise::Delete) {
+            assert_eq!(direct.run(&format!("COPY {STORED}huge {STORED}huge{copy}")).int(), 1);
+        }
+        beside(route, noise, clients)
+    };
+    let rounds = [(); ROUNDS].map(|()| routes.map(&mut round));
+    [0, 1].map(|route| {
+        let mut results = rounds.map(|round| round[route]);
+        results.sort_by(|a, b| a.0.total_cmp(&b.0));
+        eprintln!("rounds: {:.2?}", results.map(|(latency, _)| latency));
+        results[ROUNDS / 2]
+    })
 }
 
 fn prepare(direct: &mut Client, noise: Noise) {
@@ -92,12 +115,7 @@ fn prepare(direct: &mut Client, noise: Noise) {
     match noise {
         Noise::WholeRead => fill(300_000, "'HSET', ARGV[1] .. 'big', 'field' .. n, 'value' .. n"),
         Noise::Keys => fill(500_000, "'SET', ARGV[1] .. n, 'value'"),
-        Noise::Delete => {
-            fill(1_000_000, "'SADD', ARGV[1] .. 'huge0', 'member' .. n");
-            for copy in 1..HUGE_SETS {
-                assert_eq!(direct.run(&format!("COPY {STORED}huge0 {STORED}huge{copy}")).int(), 1);
-            }
-        }
+        Noise::Delete => fill(1_000_000, "'SADD', ARGV[1] .. 'huge', 'member' .. n"),
         _ => {}
     }
 }
@@ -110,6 +128,7 @@ fn beside(route: Route, noise: Noise, clients: usize) -> (f64, f64) {
     thread::scope(|scope| {
         let spawn = |_| scope.spawn(|| make_noise(route, noise, &stop));
         let noisy: Vec<_> = (0..clients).map(spawn).collect();
+        thread::sleep(WARM_UP);
         let mut latencies = open_loop(quiet);
         stop.store(true, Relaxed);
         let rounds: usize = noisy.into_iter().map(|client| client.join().expect("noise")).sum();
@@ -150,7 +169,7 @@ fn make_noise(route: Route, noise: Noise, stop: &AtomicBool) -> usize {
         match noise {
             Noise::Storm => assert!(route.connect("tenant1").run("GET absent").is_null()),
             Noise::Delete => {
-                thread::sleep(QUIET_PERIOD * QUIET_REQUESTS / (HUGE_SETS as u32 + 2));
+                thread::sleep(QUIET_PERIOD * QUIET_REQUESTS / (HUGE_SETS as u32 + 1));
                 assert_eq!(client.call(&["DEL", &route.key(&format!("huge{rounds}"))]).int(), 1);
             }
             _ => {

@@ -5,14 +5,14 @@
 
 use std::collections::VecDeque;
 use std::mem;
-use std::net::SocketAddr;
+
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use slotmap::SlotMap;
+use slotmap::{SecondaryMap, SlotMap};
 
 use super::scheduler::{AccountId, MOST_RESERVED, QUANTUM, Scheduler, Settlement};
 use super::turn::Starting;
@@ -35,6 +35,8 @@ const GRANTS_PER_TURN: usize = 8;
 pub struct Lanes {
     pub(super) lanes: SlotMap<LaneId, Lane>,
     unsettled: Vec<LaneId>,
+    /// As measured when each node was last connected to.
+    round_trips: SecondaryMap<NodeId, u64>,
     /// The client whose wait has just ended. It goes before those that still wait.
     pub(super) served: Option<ClientId>,
     pub(super) starting: Starting,
@@ -44,8 +46,7 @@ pub struct Lane {
     tenant: Weak<LocalTenant>,
     scheduler: SharedScheduler,
     account: AccountId,
-    /// Its node, and the address that round trips were measured to.
-    server: (NodeId, SocketAddr),
+    node: NodeId,
     /// Granted and not spent. A run's last request can take it below zero.
     pub credit: i64,
     /// What it has spent in this turn, and in its last one: a guess at what to ask for.
@@ -95,6 +96,16 @@ impl Lanes {
         lane.in_flight += reserved;
         lane.owed.surcharge += (cost - reserved) as i64;
         reserved
+    }
+
+    /// Earlier round trips no longer count: the server's name may lead somewhere else now.
+    pub(super) fn set_round_trip(&mut self, node: NodeId, time: u64) {
+        self.round_trips.insert(node, time);
+        for lane in self.lanes.values_mut().filter(|lane| lane.node == node) {
+            lane.shortest_round_trip = u64::MAX;
+            lane.scheduler.lock().forget_round_trip();
+            lane.note_round_trip(time);
+        }
     }
 
     pub fn spend_locally(&mut self, id: LaneId, cost: u64) {
@@ -155,7 +166,7 @@ impl Worker {
             tenant: Rc::downgrade(tenant),
             scheduler,
             account,
-            server: (node, self.nodes[node].address),
+            node,
             credit: 0,
             spent: [0; 2],
             in_flight: 0,
@@ -166,6 +177,9 @@ impl Worker {
             is_queued: false,
             is_unsettled: false,
         });
+        if let Some(time) = self.fair.round_trips.get(node) {
+            self.fair.lanes[lane].note_round_trip(*time);
+        }
         tenant.local_fair.lanes.borrow_mut().push((node, lane));
         lane
     }
@@ -260,14 +274,9 @@ impl Worker {
         self.fair.served = None;
     }
 
-    /// Drops the lanes of tenants that are gone, and notices servers that have moved.
+    /// Drops the lanes of tenants that are gone.
     pub fn sweep_lanes(&mut self) {
         self.fair.lanes.retain(|_, lane| {
-            let address = self.nodes[lane.server.0].address;
-            if mem::replace(&mut lane.server.1, address) != address {
-                lane.shortest_round_trip = u64::MAX;
-                lane.scheduler.lock().forget_round_trip();
-            }
             let is_needed = lane.tenant.strong_count() > 0
                 || lane.in_flight > 0
                 || lane.is_queued

@@ -10,7 +10,7 @@ use super::rate::{Rate, Report};
 const WANTS_LAST: Duration = Duration::from_secs(1);
 const CLIENTS_LAST: Duration = Duration::from_secs(6);
 const REPEAT_CLIENTS: Duration = Duration::from_secs(2);
-const LOGIN_BURST: Duration = Duration::from_millis(100);
+const LOGIN_BURST: Duration = Duration::from_millis(20);
 /// Well below the connect timeouts of common clients.
 const LONGEST_LOGIN: Duration = Duration::from_secs(1);
 
@@ -187,7 +187,7 @@ mod tests {
         let now = Instant::now();
         let mut limiter = Limiter::new(&SETTINGS, now);
         let waits: Vec<_> = (0..500).map(|_| limiter.book_login(now).as_millis()).collect();
-        assert_eq!((waits[10], waits[60], waits[499]), (0, 500, 1000));
+        assert_eq!((waits[2], waits[52], waits[499]), (0, 500, 1000));
         assert_eq!(limiter.book_login(now + Duration::from_millis(1100)), Duration::ZERO);
     }
 }

@@ -41,7 +41,7 @@ pub use gossip::start_gossip;
 pub use lanes::Lanes;
 use lanes::{LaneId, SharedScheduler};
 use limiter::Limiter;
-pub use timing::call_in_turn;
+pub use timing::{call_in_turn, measure_round_trip};
 
 /// A tenant's part, which all workers share.
 pub struct Fairness {

@@ -10,10 +10,10 @@ use cotenant_resp::{Commands, Frames, Protocol, parse_int};
 
 use super::estimates::{DEAR, Work, transfer};
 use super::lanes::Waiter;
-use crate::backend::{Failure, Handler, LinkId, NodeId, Pending, until_probed};
+use crate::backend::{Failure, Handler, LinkId, NodeId, Pending, call, until_probed};
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
-use crate::worker::task::defer;
+use crate::worker::task::{defer, with};
 
 /// Of estimated server time. Two more commands in this long cost the server next to nothing.
 pub const SAMPLE_EVERY: i64 = 2_000_000;
@@ -21,6 +21,7 @@ pub const SAMPLE_EVERY: i64 = 2_000_000;
 const MOST_VARIED_RUNS: i64 = 32;
 /// A whole read that takes this long is worth asking the length of its key next time.
 const SLOW_READ: u64 = 500_000;
+const PINGS: usize = 4;
 const TIME: &[u8] = b"*1\r\n$4\r\nTIME\r\n";
 
 /// A place in a link's output and in its queue, good until the end of the turn.
@@ -104,6 +105,19 @@ fn nanoseconds(reply: Result<&[u8], Failure>) -> Option<u64> {
     let mut parts = Frames::new(reply.ok()?).next()?.items();
     let mut next = || u64::try_from(parse_int(parts.next()?.string()?)?).ok();
     next()?.checked_mul(1_000_000)?.checked_add(next()?)?.checked_mul(1000)
+}
+
+/// For a node that carries no requests yet. Later round trips may all include a queue.
+pub async fn measure_round_trip(node: NodeId, link: LinkId) {
+    let mut shortest = u64::MAX;
+    for _ in 0..PINGS {
+        let start = with(|worker| worker.now).await;
+        if call(link, Commands::one(&["PING"])).await.is_err() {
+            return;
+        }
+        shortest = shortest.min((with(|worker| worker.now).await - start).as_nanos() as u64);
+    }
+    with(move |worker| worker.fair.set_round_trip(node, shortest)).await;
 }
 
 /// Sends a slice of a task's work when it is the tenant's turn, and charges the tenant for it.
