@@ -109,6 +109,19 @@ fn a_command_that_turns_slow_is_charged_its_true_time() {
 }
 
 #[test]
+fn slow_commands_are_charged_where_the_server_withholds_its_clock() {
+    let server = Server::start(Flavor::Redis8);
+    server.client().ok("ACL SETUSER default -time");
+    let rig = Rig::in_front_of(server, "");
+    let mut client = rig.login("a");
+    assert_eq!(client.run("SETBIT k 100000000 1").int(), 0);
+    (0..50).for_each(|_| assert_eq!(client.run("BITCOUNT k").int(), 1));
+    client.run("PING");
+    let charged = rig.gateway.status().tenants[0].totals.server_time_ns / 1000;
+    assert!(charged > statistic(&rig.server, "bitcount", "usec") / 2, "{charged} microseconds");
+}
+
+#[test]
 fn a_walk_is_charged_to_its_tenant() {
     let rig = Rig::start();
     crate::rig::fill(&mut rig.login("a1"), "key", 50_000);

@@ -3,7 +3,7 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use cotenant_testkit::{Client, Cluster, Flavor, Pool, Server, Value, eventually};
+use cotenant_testkit::{Client, Cluster, Flavor, Pool, Server, Value, eventually, free_port};
 
 use crate::load::{Load, tenant};
 use crate::rig::{Rig, login};
@@ -151,6 +151,22 @@ fn connections_are_limited_across_gateways() {
     eventually("the other gateway has heard", || is_refused(port));
     clients.pop();
     eventually("there is room again", || !is_refused(port));
+}
+
+#[test]
+fn a_port_without_a_password_is_limited_too() {
+    let port = free_port();
+    let extra = format!("[tenants.x]\npool = 'main'\nlisten = '127.0.0.1:{port}'\nmax_clients = 1");
+    let _rig = Rig::with(Flavor::Redis8, &extra);
+    let mut first = Client::connect(port);
+    first.ok("SET k v");
+    let mut second = Client::connect(port);
+    assert!(second.read().error().starts_with("ERR max number of clients reached"));
+    assert!(second.is_closed());
+    assert_eq!(
+        (first.run("RESET").text(), first.run("GET k").text()),
+        ("RESET".into(), "v".into())
+    );
 }
 
 #[test]
