@@ -100,7 +100,7 @@ fn compare(
     [0, 1].map(|route| {
         let mut results = rounds.map(|round| round[route]);
         results.sort_by(|a, b| a.0.total_cmp(&b.0));
-        eprintln!("rounds: {:.2?}", results.map(|(latency, _)| latency));
+
         results[ROUNDS / 2]
     })
 }

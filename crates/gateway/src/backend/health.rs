@@ -172,7 +172,10 @@ async fn probe_address(
     })
     .await?;
     match Facts::learn(link, pool, server).await {
-        Ok(facts) => facts,
+        Ok(facts) => {
+            crate::fairness::measure_round_trip(node, link).await;
+            facts
+        }
         Err(_) => Err(with(move |worker| worker.nodes[node].last_error.clone()).await),
     }
 }

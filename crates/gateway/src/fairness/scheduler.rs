@@ -14,10 +14,10 @@ use slotmap::SlotMap;
 slotmap::new_key_type! { pub struct AccountId; }
 
 /// What a tenant is given at a time while others wait.
-pub const QUANTUM: u64 = 150_000;
+pub const QUANTUM: u64 = 100_000;
 /// The most room that one request takes in the window, however long it runs.
 pub const MOST_RESERVED: u64 = 2_000_000;
-const SHARED_WINDOW: u64 = 4 * QUANTUM;
+const SHARED_WINDOW: u64 = 7 * QUANTUM / 2;
 /// For a tenant that has the server to itself. It bounds the wait of the first neighbour to come.
 const LONE_WINDOW: u64 = 10_000_000;
 /// A busy tenant that fell behind, because its client or its worker stalled, may catch up this much.
