@@ -27,11 +27,13 @@ mod exclusive;
 mod fairness;
 mod local;
 mod messaging;
+mod moving;
 mod policy;
 mod request;
 mod scripts;
 mod shared;
 mod slicing;
+mod state;
 mod stats;
 mod status;
 mod stream;
@@ -54,9 +56,11 @@ use accept::Acceptor;
 pub use billing::UsageStatus;
 use control::Control;
 use directory::Directory;
+pub use moving::Migration;
 use shared::Shared;
+use state::State;
 pub use stats::{Incidents, LATENCY_BOUNDS, Limit, SlowEntry, Totals};
-pub use status::{NodeStatus, PoolStatus, Status, TenantStatus};
+pub use status::{NodeStatus, PoolStatus, StateStatus, Status, TenantStatus};
 use worker::Worker;
 
 #[derive(Debug, thiserror::Error)]
@@ -65,8 +69,12 @@ pub enum Error {
     NothingToServe,
     #[error("cannot listen on {0}")]
     Listen(SocketAddr, #[source] io::Error),
-    #[error("changing the {1} of tenant `{0}` would hide the data that it has stored")]
-    WouldStrandData(TenantId, &'static str),
+    #[error(
+        "pool `{1}` holds the data of tenant `{0}`: move that first, with `cotenant migrate {0} --to POOL`"
+    )]
+    WouldStrandData(TenantId, String),
+    #[error("cannot read the local copy of the state; without it, the state pool provides one")]
+    LocalCopy(#[source] io::Error),
     #[error(transparent)]
     Certificates(#[from] cotenant_tenancy::config::Diagnostic),
     #[error(transparent)]
@@ -88,18 +96,23 @@ impl Gateway {
         cotenant_tls::check(config)?;
         let control = Control::start()?;
         let name = format!("{:012x}", rand::random::<u64>() >> 16);
-        let directory = Directory::new(config, None, &name, &control.handle)?;
+        let state = State::open(&name, &control.handle, config)?;
+        let directory = Directory::new(Arc::new(config.clone()), None, &state, &control.handle)?;
         let count =
             config.workers.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
-        let (shared, inboxes) = Shared::new(name, control.handle.clone(), directory, count)?;
+        let (shared, inboxes) = Shared::new(state, control.handle.clone(), directory, count)?;
         fairness::start_gossip(&shared);
         shared.control.spawn(billing::keep_saving(Arc::downgrade(&shared)));
         let acceptor = Acceptor::start(shared.clone(), config)?;
+        shared.follow_state();
+        shared.take_part_in_moves();
+        local::serve_client_orders(&shared);
         let workers = inboxes.into_iter().map(|inbox| {
             let shared = shared.clone();
             thread::Builder::new().name("worker".into()).spawn(|| Worker::new(shared, inbox).run())
         });
         let workers = Mutex::new(workers.collect::<Result<_, _>>()?);
+        shared.wait_for_placements();
         Ok(Self { shared, acceptor: Mutex::new(Some(acceptor)), workers, _control: control })
     }
 
@@ -114,10 +127,8 @@ impl Gateway {
         check_names(config)?;
         let acceptor = self.acceptor.lock();
         let Some(acceptor) = acceptor.as_ref() else { return Ok(()) };
-        let Shared { name, control, .. } = &*self.shared;
-        let directory = Directory::new(config, Some(&self.shared.directory()), name, control)?;
-        acceptor.listen(config, || self.shared.publish(directory, config))?;
-        self.shared.tell_workers(Worker::apply_directory);
+        self.shared.reload(config, |commit| acceptor.listen(config, commit))?;
+        self.shared.wait_for_placements();
         Ok(())
     }
 
@@ -135,6 +146,7 @@ impl Gateway {
             let _ = worker.join();
         }
         billing::save_for_the_last_time(&self.shared);
+        self.shared.leave_fleet();
     }
 
     pub fn is_draining(&self) -> bool {
@@ -149,6 +161,20 @@ impl Gateway {
     /// Of all gateways, priced by this one's file.
     pub async fn usage(&self, query: Query) -> Result<Report, TooManyLines> {
         billing::report(self.shared.clone(), query).await
+    }
+
+    pub fn config(&self) -> Arc<Config> {
+        self.shared.directory().file.clone()
+    }
+
+    /// The runtime for background work, on which a `Migration` is to be used.
+    pub fn control(&self) -> &tokio::runtime::Handle {
+        &self.shared.control
+    }
+
+    /// `None` if there is no such tenant.
+    pub fn migration(&self, id: &TenantId) -> Option<Migration> {
+        self.has_tenant(id.as_str()).then(|| Migration::new(self.shared.clone(), id.clone()))
     }
 
     pub fn has_tenant(&self, id: &str) -> bool {

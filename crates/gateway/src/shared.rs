@@ -7,8 +7,8 @@ use std::sync::{Arc, mpsc};
 
 use cotenant_commands::Table;
 use cotenant_pools::Fleet;
-use cotenant_pools::state::{Candidates, Store};
-use cotenant_tenancy::config::Config;
+use cotenant_pools::state::Store;
+
 use mio::{Poll, Waker};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
@@ -18,6 +18,7 @@ use crate::client::Reason;
 use crate::directory::Directory;
 use crate::fairness::Schedulers;
 use crate::local::LoginThrottle;
+use crate::state::State;
 use crate::stats::Roster;
 use crate::worker::{MAILBOX, Worker};
 
@@ -30,6 +31,7 @@ pub struct Shared {
     pub control: Handle,
     pub fleet: Arc<Fleet>,
     pub store: Arc<Store>,
+    pub state: State,
     pub usage: Usage,
     pub roster: Roster,
     directory: RwLock<Arc<Directory>>,
@@ -69,7 +71,7 @@ impl Mailbox {
 
 impl Shared {
     pub fn new(
-        name: String,
+        state: State,
         control: Handle,
         directory: Directory,
         workers: usize,
@@ -80,44 +82,29 @@ impl Shared {
             Ok((Mailbox { jobs: sender, waker, clients: 0.into() }, Inbox { index, poll, jobs }))
         };
         let (workers, inboxes) = (0..workers).map(pair).collect::<io::Result<_>>()?;
-        let fleet = Fleet::new(&name, control.clone());
-        let store = Store::open(fleet.clone(), directory.file.state.dir.clone())?;
         let shared = Self {
-            name,
+            name: state.fleet.name.clone(),
             control,
-            fleet,
-            store: store.clone(),
+            fleet: state.fleet.clone(),
+            store: state.store.clone(),
+            state,
             usage: Usage::open(&directory),
             roster: Roster::default(),
             directory: RwLock::new(Arc::new(directory)),
             workers,
             known_commands: Arc::new(Table::known()),
-            next_client_id: 1.into(),
+            // Ids are unique among gateways, and JavaScript can still count them.
+            next_client_id: rand::random_range(1..1 << 52).into(),
             buffered_bytes: 0.into(),
             draining: false.into(),
             disconnects: Mutex::default(),
             unknown_logins: LoginThrottle::default(),
             schedulers: Schedulers::default(),
         };
-        shared.use_pools();
+
         shared.meter_tenants();
-        shared.control.spawn(async move { store.run().await });
+
         Ok((Arc::new(shared), inboxes))
-    }
-
-    /// `None` without a shared pool, and for a moment at the very first start.
-    pub fn state_pool(&self) -> Option<Arc<cotenant_pools::Pool>> {
-        self.store.pool()
-    }
-
-    fn use_pools(&self) {
-        let (directory, _on_control) = (self.directory(), self.control.enter());
-        let pools = directory.file.state.pool_order.iter().map(|name| &directory.pools[name]);
-        let shared = pools.filter(|pool| !pool.settings.exclusive);
-        let pools = Vec::from_iter(shared.map(|pool| pool.servers.clone()));
-        self.fleet.meet_on(pools.clone());
-        let named = directory.file.state.pool.clone();
-        self.store.configure(Candidates { pools, named, may_move: true });
     }
 
     /// To be called whenever the directory has changed.
@@ -131,12 +118,9 @@ impl Shared {
         self.directory.read().clone()
     }
 
-    pub fn publish(&self, directory: Directory, config: &Config) {
-        for (id, settings) in &config.tenants {
-            directory.tenants[id].configure(settings);
-        }
+    pub fn publish(&self, directory: Directory) {
         *self.directory.write() = Arc::new(directory);
-        self.use_pools();
+
         self.meter_tenants();
     }
 

@@ -15,6 +15,7 @@ pub struct Status {
     pub buffered_bytes: usize,
     /// Connections that the gateway has closed, by reason.
     pub disconnects: BTreeMap<&'static str, u64>,
+    pub state: StateStatus,
     pub pools: Vec<PoolStatus>,
     pub tenants: Vec<TenantStatus>,
     /// Of all tenants, also those that have been removed.
@@ -23,6 +24,19 @@ pub struct Status {
     pub usage: crate::UsageStatus,
     /// How many tenants get metrics of their own.
     pub metrics_tenants: usize,
+}
+
+#[derive(Debug, Serialize)]
+pub struct StateStatus {
+    /// This gateway's name.
+    pub gateway: String,
+    /// How many are in touch, this one included.
+    pub gateways: usize,
+    pub pool: Option<String>,
+    /// Why the state cannot be read.
+    pub problem: Option<String>,
+    /// Messages between gateways that were too large or found a queue full.
+    pub dropped_messages: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -49,6 +63,10 @@ pub struct TenantStatus {
     pub tier: Option<String>,
     pub pool: String,
     pub naming: &'static str,
+    /// Of its placement: 1 at first, and 0 while it has none.
+    pub epoch: u64,
+    /// Why it is refused, or is not where the file says.
+    pub notice: Option<String>,
     pub clients: usize,
     /// Backend connections that serve it alone: for blocking, watching and listening.
     pub own_links: usize,
@@ -66,6 +84,18 @@ pub struct TenantStatus {
     pub latency_p99_us: Option<u64>,
     /// Entries made in its slow log.
     pub slow_requests: u64,
+}
+
+impl StateStatus {
+    pub(crate) fn of(shared: &Shared) -> Self {
+        Self {
+            gateway: shared.name.clone(),
+            gateways: shared.fleet.peers().len() + 1,
+            pool: shared.state_pool().map(|pool| pool.name.clone()),
+            problem: shared.store.problem().map(|problem| problem.to_string()),
+            dropped_messages: shared.fleet.dropped(),
+        }
+    }
 }
 
 impl Status {
@@ -93,7 +123,9 @@ impl Status {
             id: tenant.id.clone(),
             tier: tenant.settings().tier.clone(),
             pool: tenant.pool.clone(),
-            naming: tenant.settings().naming.as_str(),
+            naming: tenant.naming.as_str(),
+            epoch: tenant.standing().epoch,
+            notice: tenant.standing().notice,
             clients: tenant.clients.load(Relaxed),
             own_links: tenant.own_links(),
             buffered_bytes: tenant.buffered_bytes.load(Relaxed),
@@ -117,6 +149,7 @@ impl Status {
                 .into_iter()
                 .map(|(why, count)| (why.as_str(), count))
                 .collect(),
+            state: StateStatus::of(shared),
             pools: pools.collect(),
             tenants,
             totals,

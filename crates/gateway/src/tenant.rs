@@ -7,21 +7,26 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
-use cotenant_tenancy::{DATABASES, KeyLayout, Namespace, Prefix, TenantId, config};
-use parking_lot::RwLock;
+use cotenant_pools::state::Place;
+use cotenant_tenancy::{DATABASES, KeyLayout, Namespace, Naming, Prefix, TenantId, config};
+use parking_lot::{Mutex, RwLock};
 
 use crate::backend::{LinkId, NodeId, Pool, Routes, RoutesId, Stored};
 use crate::fairness::{Fairness, LocalFairness};
 use crate::local::LoginThrottle;
 use crate::messaging::ExtraListeners;
+use crate::moving::Moving;
 use crate::policy::Prepared;
 use crate::scripts::{LocalScripts, TenantScripts};
+use crate::state::{Gates, Standing};
 use crate::stats::{Counts, TenantStats};
 
 pub struct Tenant {
     pub id: TenantId,
     pub pool: String,
     pub namespace: Namespace,
+    pub naming: Naming,
+    pub standing: Mutex<Standing>,
     pub is_on_cluster: bool,
     pub home_slot: u16,
     settings: RwLock<Arc<config::Tenant>>,
@@ -30,24 +35,31 @@ pub struct Tenant {
     stored: RwLock<Stored>,
     pub monitors: AtomicUsize,
     pub extra_listeners: ExtraListeners,
-    /// Set while one of its commands must run alone, such as FLUSHDB. See `request::hold`.
-    pub held: AtomicBool,
+    pub gates: Gates,
+    pub moving: Moving,
     /// Set while one client may go on sending a large request although memory is short.
     pub uploading: AtomicBool,
     pub clients: AtomicUsize,
     /// Each link that serves it alone holds a clone.
     pub links: Arc<()>,
     pub buffered_bytes: AtomicUsize,
-    pub logins: LoginThrottle,
-    pub scripts: TenantScripts,
+    pub logins: Arc<LoginThrottle>,
+    pub scripts: Arc<TenantScripts>,
     pub fair: Fairness,
-    /// To be handed on if the tenant is made anew, as after a move.
+
     pub stats: Arc<TenantStats>,
 }
 
 impl Tenant {
-    pub fn new(id: &TenantId, settings: &config::Tenant, pool: &Pool, layout: KeyLayout) -> Self {
-        let namespace = Namespace::new(id, settings.naming, layout);
+    /// It takes over what has nothing to do with a place from the object `before` it.
+    pub fn new(
+        id: &TenantId,
+        settings: &config::Tenant,
+        pool: &Pool,
+        place: &Place,
+        before: Option<&Self>,
+    ) -> Self {
+        let namespace = Namespace::new(id, place.naming, place.layout);
         Self {
             id: id.clone(),
             pool: pool.name.clone(),
@@ -59,16 +71,23 @@ impl Tenant {
             stored: RwLock::default(),
             monitors: 0.into(),
             extra_listeners: ExtraListeners::default(),
-            held: false.into(),
+            naming: place.naming,
+            standing: Mutex::default(),
+            gates: Gates::unplaced(),
+            moving: Moving::default(),
             uploading: false.into(),
             clients: 0.into(),
             links: Arc::default(),
             buffered_bytes: 0.into(),
-            logins: LoginThrottle::default(),
-            scripts: TenantScripts::new(id),
+            logins: before.map(|it| it.logins.clone()).unwrap_or_default(),
+            scripts: before.map_or_else(|| TenantScripts::new(id).into(), |it| it.scripts.clone()),
             fair: Fairness::new(settings),
-            stats: TenantStats::new(id, settings),
+            stats: before.map_or_else(|| TenantStats::new(id, settings), |it| it.stats.clone()),
         }
+    }
+
+    pub fn place(&self) -> Place {
+        Place { pool: self.pool.clone(), layout: self.namespace.layout, naming: self.naming }
     }
 
     /// Whether its keys may be on several servers.
@@ -78,7 +97,11 @@ impl Tenant {
 
     #[inline]
     pub fn is_held(&self) -> bool {
-        self.held.load(Acquire)
+        self.gates.is_held()
+    }
+
+    pub fn standing(&self) -> Standing {
+        self.standing.lock().clone()
     }
 
     pub fn own_links(&self) -> usize {

@@ -15,6 +15,7 @@ use super::NodeId;
 use crate::buffer::Buffer;
 use crate::client::{ClientId, Ticket};
 use crate::fairness::Charge;
+use crate::state::Opening;
 use crate::stream::Stream;
 use crate::worker::task::defer;
 use crate::worker::{Worker, link_token};
@@ -218,15 +219,16 @@ impl Worker {
             self.links.remove(id);
             return Err(error);
         }
+        let opening = self.shared.state.opening(&self.nodes[node].pool.name);
         self.send_then(id, hello, move |worker, reply| {
             if let Ok(reply) = reply {
-                worker.finish_greeting(id, reply);
+                worker.finish_greeting(id, reply, opening);
             }
         });
         Ok(id)
     }
 
-    fn finish_greeting(&mut self, id: LinkId, reply: &[u8]) {
+    fn finish_greeting(&mut self, id: LinkId, reply: &[u8], opening: Opening) {
         let mut replies = Frames::new(reply);
         let (reply, selected) = (replies.next(), replies.next());
         let Some(server_id) = reply.and_then(|reply| reply.field("id")?.int()) else {
@@ -236,9 +238,11 @@ impl Worker {
         if let Some(error) = selected.and_then(|selected| selected.error()) {
             return self.fail_link(id, &format!("the server refused SELECT: {}", cause_of(error)));
         }
-        let link = &mut self.links[id];
-        (link.server_id, link.greeting_left) = (Some(server_id), None);
-        self.flush_link_later(id);
+        self.clear_link(id, opening, move |worker| {
+            let link = &mut worker.links[id];
+            (link.server_id, link.greeting_left) = (Some(server_id), None);
+            worker.flush_link_later(id);
+        });
     }
 
     /// Queues the handler for requests that have just been appended to the link's `out`.

@@ -2,6 +2,7 @@
 //!
 //! Stored format: the hash `cotenant:tenants` has a field for each tenant that has used SWAPDB or
 //! CONFIG SET. Its value is `1 <database map> <event classes>`, where 1 is the format's version.
+//! While a flush runs, the field `<tenant> flush` has the stored number of the database, or 16.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -15,11 +16,13 @@ use super::{Commands, NodeState, Pool, call_slot};
 use crate::messaging::{EventClasses, enable_events};
 use crate::request::{Stop, single};
 use crate::shared::Shared;
-use crate::tenant::{DatabaseMap, LocalTenant};
+use crate::state::Gate;
+use crate::tenant::{DatabaseMap, LocalTenant, Tenant};
 use crate::worker::Worker;
 use crate::worker::task::with;
 
 const KEY: &str = "cotenant:tenants";
+const FLUSH: &str = " flush";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stored {
@@ -51,60 +54,118 @@ impl Stored {
 #[derive(Default)]
 pub struct Records {
     pub by_tenant: HashMap<String, Stored>,
+    pub flushes: HashMap<String, u8>,
     /// Counts this gateway's writes, so that a read which they overtook is ignored.
     writes: u64,
     is_loaded: bool,
 }
 
+impl Records {
+    /// Returns whether the tenant has been waiting for a flush, and need not any more.
+    pub fn apply_to(&self, tenant: &Tenant) -> bool {
+        tenant.set_stored(self.by_tenant.get(tenant.id.as_str()).copied().unwrap_or_default());
+        let is_flushing = self.flushes.contains_key(tenant.id.as_str());
+        let has_ended = tenant.gates.set(Gate::Flushing, is_flushing) && !is_flushing;
+        if has_ended {
+            tenant.gates.set(Gate::Stuck, false);
+        }
+        has_ended
+    }
+}
+
 /// Saves a change. The caller holds the tenant, so changes come one at a time.
 pub async fn store(tenant: &Rc<LocalTenant>, stored: Stored) -> Result<(), Stop> {
     let record = Commands::one(&["HSET", KEY, tenant.id.as_str(), &stored.encode()]);
-    single(&call_slot(tenant.routes, slot_of(KEY.as_bytes()), record).await?)?;
+    write(tenant, record, move |records, id| _ = records.by_tenant.insert(id, stored)).await
+}
+
+/// Notes that a flush of this stored database begins, or that none runs.
+pub async fn note_flush(tenant: &Rc<LocalTenant>, database: Option<u8>) -> Result<(), Stop> {
+    let field = format!("{}{FLUSH}", tenant.id);
+    let note = match database {
+        Some(database) => Commands::one(&["HSET", KEY, &field, &database.to_string()]),
+        None => Commands::one(&["HDEL", KEY, &field]),
+    };
+    write(tenant, note, move |records, id| {
+        records.flushes.remove(&id);
+        records.flushes.extend(database.map(|database| (id, database)));
+    })
+    .await
+}
+
+async fn write(
+    tenant: &Rc<LocalTenant>,
+    command: Commands,
+    change: impl FnOnce(&mut Records, String) + 'static,
+) -> Result<(), Stop> {
+    single(&call_slot(tenant.routes, slot_of(KEY.as_bytes()), command).await?)?;
     let tenant = tenant.clone();
     with(move |worker| {
         let mut records = worker.routes[tenant.routes].pool.records.lock();
-        records.by_tenant.insert(tenant.id.to_string(), stored);
+        change(&mut records, tenant.id.to_string());
         records.writes += 1;
-        tenant.set_stored(stored);
+        records.apply_to(&tenant);
     })
     .await;
     Ok(())
 }
 
+/// For a tenant that is about to arrive. Every gateway reads it before it serves the tenant there.
+pub async fn write_record(pool: &Pool, tenant: &str, stored: Stored) -> Result<(), Error> {
+    let record = Commands::one(&["HSET", KEY, tenant, &stored.encode()]);
+    let reply = pool.records_client.lock().await.call(slot_of(KEY.as_bytes()), &record).await?;
+    Error::check_all::<1>(&reply).map(drop)
+}
+
+/// Returns once this gateway goes by what the pool has now. To be run on the control runtime.
+pub async fn read_records(pool: &Pool, shared: &Shared) -> Result<(), Error> {
+    let mut client = pool.records_client.lock().await;
+    while !pool.settings.exclusive && !synchronize(pool, &mut client, shared).await? {}
+    Ok(())
+}
+
 /// Takes up the server's records, and writes back any that it has lost, to eviction or a restart.
-async fn synchronize(pool: &Pool, client: &mut Client, shared: &Shared) -> Result<(), Error> {
+/// False if a write has overtaken it.
+async fn synchronize(pool: &Pool, client: &mut Client, shared: &Shared) -> Result<bool, Error> {
     let (writes, slot) = (pool.records.lock().writes, slot_of(KEY.as_bytes()));
     let reply = client.call(slot, &Commands::one(&["HGETALL", KEY])).await?;
-    let decode = |(id, record): (Frame, Frame)| {
-        Some((id.text()?.to_owned(), Stored::decode(record.text()?)?))
-    };
     let [all] = Error::check_all(&reply)?;
-    let found: HashMap<_, _> =
-        (all.pairs().map(decode).collect::<Option<_>>()).ok_or_else(|| {
-            Error::Refused(format!("{KEY} was written by a later version of cotenant"))
-        })?;
+    let (mut found, mut flushes) = (HashMap::new(), HashMap::new());
+    let decoded = all.pairs().try_for_each(|(field, value): (Frame, Frame)| {
+        let (field, value) = (field.text()?, value.text()?);
+        match field.strip_suffix(FLUSH) {
+            Some(id) => _ = flushes.insert(id.to_owned(), value.parse().ok()?),
+            None => _ = found.insert(field.to_owned(), Stored::decode(value)?),
+        }
+        Some(())
+    });
+    decoded.ok_or_else(|| {
+        Error::Refused(format!("{KEY} was written by a later version of cotenant"))
+    })?;
 
     let (directory, mut lost) = (shared.directory(), Commands::default());
     {
         let mut records = pool.records.lock();
         if records.writes != writes {
-            return Ok(());
+            return Ok(false);
         }
         for (id, stored) in records.by_tenant.iter().filter(|(id, _)| !found.contains_key(*id)) {
             lost.add(&["HSETNX", KEY, id, &stored.encode()]);
         }
-        for (id, stored) in found {
-            let tenant =
-                directory.tenants.get(id.as_str()).filter(|tenant| tenant.pool == pool.name);
-            tenant.inspect(|tenant| tenant.set_stored(stored));
-            records.by_tenant.insert(id, stored);
+        records.by_tenant.extend(found);
+        let before = std::mem::replace(&mut records.flushes, flushes);
+        for id in records.by_tenant.keys().chain(records.flushes.keys()).chain(before.keys()) {
+            let tenant = directory.tenants.get(id.as_str()).filter(|it| it.pool == pool.name);
+            if tenant.is_some_and(|tenant| records.apply_to(tenant)) {
+                shared.tell_workers(Worker::unpark);
+            }
         }
         records.is_loaded = true;
     }
     if lost.count > 0 {
         client.call(slot, &lost).await?;
     }
-    Ok(())
+    Ok(true)
 }
 
 /// Before a node takes requests. In a cluster, one shard does not wait for another if it need not.
@@ -113,9 +174,7 @@ pub(super) async fn load_records(pool: &Arc<Pool>) -> Result<(), String> {
         return Ok(());
     }
     let (pool, shared) = (pool.clone(), with(|worker| worker.shared.clone()).await);
-    let loading = shared.control.clone().spawn(async move {
-        synchronize(&pool, &mut *pool.records_client.lock().await, &shared).await
-    });
+    let loading = shared.control.clone().spawn(async move { read_records(&pool, &shared).await });
     loading.await.map_err(|error| error.to_string())?.map_err(|error| error.to_string())
 }
 
@@ -124,9 +183,10 @@ impl Worker {
     /// The next round tries again, and an unavailable server is reported elsewhere.
     pub fn keep_records(&mut self) {
         let directory = self.directory.clone();
-        for pool in
-            directory.pools.values().filter(|pool| self.index == 0 && !pool.settings.exclusive)
-        {
+        let is_first = self.index == 0;
+        for pool in directory.pools.values().filter(|pool| is_first && !pool.settings.exclusive) {
+            let flushing = Vec::from_iter(pool.records.lock().flushes.keys().cloned());
+            flushing.iter().for_each(|id| _ = self.resume_flush(id, pool));
             let (kept, shared) = (pool.clone(), self.shared.clone());
             self.shared.control.spawn(async move {
                 if let Ok(mut client) = kept.records_client.try_lock() {

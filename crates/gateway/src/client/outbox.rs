@@ -92,6 +92,16 @@ impl Outbox {
         }
     }
 
+    /// Stands behind every request that has started.
+    pub fn mark(&self) -> Ticket {
+        Ticket(self.first_ticket.wrapping_add(self.slots.len() as u32))
+    }
+
+    /// Whether every request before the mark has been answered.
+    pub fn has_passed(&self, mark: Ticket) -> bool {
+        self.first_ticket.wrapping_sub(mark.0) as i32 >= 0
+    }
+
     #[inline]
     pub fn finish(&mut self, ticket: Ticket) {
         self.slots[ticket.0.wrapping_sub(self.first_ticket) as usize].finished = true;

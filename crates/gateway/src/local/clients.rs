@@ -1,15 +1,17 @@
-//! CLIENT: a tenant sees and controls its own connections, on every worker, and no others.
+//! CLIENT: a tenant sees and controls its own connections, and no others.
 
 use std::os::fd::RawFd;
 
 use cotenant_commands::Command;
 use cotenant_resp::{Encode, Request, parse_int};
 
-use crate::client::{Client, ClientId, Reason, Replies};
+use serde::{Deserialize, Serialize};
+
+use super::all_clients::{Order, Verb};
+use crate::client::{Client, ClientId, Replies};
 use crate::messaging::Tracking;
-use crate::request::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Stop, encoded, unblock};
+use crate::request::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Stop, encoded};
 use crate::worker::Worker;
-use crate::worker::task::{everywhere, gather, with};
 
 const MAX_NAME_BYTES: usize = 1024;
 
@@ -27,12 +29,12 @@ pub(super) fn check_name(name: &[u8], what: &str) -> Result<Vec<u8>, Stop> {
 }
 
 /// The conditions of CLIENT LIST and CLIENT KILL.
-#[derive(Clone, Default)]
-struct Filter {
-    numbers: Option<Vec<u64>>,
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Filter {
+    pub numbers: Option<Vec<u64>>,
     address: Option<Vec<u8>>,
     local_address: Option<Vec<u8>>,
-    kind: Option<&'static str>,
+    kind: Option<String>,
     min_age_seconds: u64,
     except: Option<u64>,
 }
@@ -67,7 +69,8 @@ impl Filter {
                 b"type" => {
                     let kinds = ["normal", "pubsub", "master", "primary", "replica", "slave"];
                     let kind = kinds.into_iter().find(|kind| request.is(at + 1, kind));
-                    filter.kind = Some(kind.ok_or_else(|| quoted("ERR Unknown client type"))?);
+                    filter.kind =
+                        Some(kind.ok_or_else(|| quoted("ERR Unknown client type"))?.into());
                 }
                 b"user" if value == tenant.as_bytes() || value == b"default" => {}
                 b"user" => return Err(quoted("ERR No such user")),
@@ -83,7 +86,7 @@ impl Filter {
         Ok(filter)
     }
 
-    fn admits(&self, client: &Client, now: std::time::Instant) -> bool {
+    pub fn admits(&self, client: &Client, now: std::time::Instant) -> bool {
         let is = |wanted: &Option<Vec<u8>>, address: &dyn Fn() -> String| {
             wanted.as_ref().is_none_or(|wanted| wanted == address().as_bytes())
         };
@@ -91,7 +94,7 @@ impl Filter {
             && self.numbers.as_ref().is_none_or(|numbers| numbers.contains(&client.number))
             && is(&self.address, &|| client.peer.to_string())
             && is(&self.local_address, &|| local_address(client))
-            && self.kind.is_none_or(|kind| {
+            && self.kind.as_deref().is_none_or(|kind| {
                 kind == if client.session.subscriptions.is_some() { "pubsub" } else { "normal" }
             })
             && (now - client.connected_at).as_secs() >= self.min_age_seconds
@@ -169,59 +172,32 @@ impl Worker {
             }
             _ => Filter::parse(request, caller, tenant.id.as_str())?,
         };
-        let select = move |worker: &mut Worker| {
-            let mut ids = worker.clients_of(&tenant);
-            ids.retain(|id| filter.admits(&worker.clients[*id], worker.now));
-            ids
-        };
-        match command.name {
-            "client|list" => Answer::later(async move {
-                let list = move |worker: &mut Worker| {
-                    let ids = select(worker).into_iter();
-                    ids.map(|id| (worker.clients[id].number, worker.describe(id)))
-                        .collect::<Vec<_>>()
-                };
-                let mut lines = gather(list).await.concat();
-                lines.sort();
-                let text: String = lines.into_iter().map(|(_, line)| line).collect();
-                encoded(|out| out.verbatim(scope.protocol, text.as_bytes()))
-            }),
-            "client|kill" => Answer::later(async move {
-                let kill = move |worker: &mut Worker| {
-                    let ids = select(worker);
-                    ids.iter().for_each(|id| match worker.clients[*id].number == caller {
-                        true => worker.end_after_replies(*id, Reason::Killed),
-                        false => worker.close(*id, Reason::Killed),
-                    });
-                    ids.len()
-                };
-                match (gather(kill).await.into_iter().sum::<usize>(), is_old_kill) {
-                    (0, true) => Err(Stop::error("ERR No such client")),
-                    (_, true) => encoded(Encode::ok),
-                    (killed, false) => encoded(|out| out.int(killed as i64)),
-                }
-            }),
-            _ => {
-                let how = ["TIMEOUT", "ERROR"]
-                    .into_iter()
-                    .find(|how| request.len() == 3 || request.is(3, how));
-                let how = how.ok_or_else(|| {
-                    Stop::error("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")
-                })?;
-                Answer::later(async move {
-                    let unblocked = everywhere(move || async move {
-                        let Some(target) = with(select).await.pop() else { return false };
-                        unblock(target, how).await
-                    });
-                    let any = unblocked.await.contains(&true);
-                    encoded(|out| out.int(any.into()))
-                })
+        let verb = match command.name {
+            "client|list" => Verb::List,
+            "client|kill" => Verb::Kill,
+            _ if request.len() == 3 || request.is(3, "timeout") => {
+                Verb::Unblock { with_error: false }
             }
-        }
+            _ if request.is(3, "error") => Verb::Unblock { with_error: true },
+            _ => return Err(Stop::error("ERR CLIENT UNBLOCK reason should be TIMEOUT or ERROR")),
+        };
+        let order = Order { tenant: tenant.id.clone(), caller, filter, verb };
+        Answer::later(async move {
+            let found = order.carry_out().await;
+            match verb {
+                Verb::List => {
+                    let text: String = found.into_iter().map(|(_, line)| line).collect();
+                    encoded(|out| out.verbatim(scope.protocol, text.as_bytes()))
+                }
+                _ if is_old_kill && found.is_empty() => Err(Stop::error("ERR No such client")),
+                _ if is_old_kill => encoded(Encode::ok),
+                _ => encoded(|out| out.int(found.len() as i64)),
+            }
+        })
     }
 
     /// A line of CLIENT LIST, with every field that client libraries parse.
-    fn describe(&self, id: ClientId) -> String {
+    pub(super) fn describe(&self, id: ClientId) -> String {
         let client = &self.clients[id];
         let session = &client.session;
         let flags = [

@@ -76,6 +76,7 @@ impl Worker {
                 enable_events(node, events).await?;
             }
             store(&tenant, Stored { events, ..tenant.stored() }).await?;
+            hold.spread().await;
             encoded(Encode::ok)
         })
     }

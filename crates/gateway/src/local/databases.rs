@@ -6,9 +6,22 @@ use crate::backend::{Stored, store};
 
 use crate::client::ClientId;
 use crate::request::{Answer, Stop, Watch, database_number, encoded, unblock};
-use crate::tenant::Tenant;
+use crate::shared::Shared;
+use crate::tenant::{DatabaseMap, Tenant};
 use crate::worker::Worker;
-use crate::worker::task::{everywhere, with};
+use crate::worker::task::with;
+use std::sync::Arc;
+
+/// No write may reach a client that is still blocked under the old prefix.
+pub async fn follow_swap(shared: &Shared, tenant: &Arc<Tenant>, before: DatabaseMap) {
+    let tenant = tenant.clone();
+    let restart = move || async move {
+        for id in with(move |worker| worker.follow_swap(&tenant, before)).await {
+            unblock(id, "TIMEOUT").await;
+        }
+    };
+    shared.on_workers(restart).await;
+}
 
 impl Worker {
     pub(super) fn swap_databases(
@@ -30,29 +43,25 @@ impl Worker {
         Answer::later(async move {
             hold.quiesce().await;
 
-            let databases = tenant.databases().swapped(swapped[0], swapped[1]);
+            let before = tenant.databases();
+            let databases = before.swapped(swapped[0], swapped[1]);
             store(&tenant, Stored { databases, ..tenant.stored() }).await?;
-            let tenant = tenant.shared.clone();
-            everywhere(move || async move {
-                // No write may reach a client that is still blocked under the old prefix.
-                for id in with(move |worker| worker.follow_swap(&tenant, swapped)).await {
-                    unblock(id, "TIMEOUT").await;
-                }
-            })
-            .await;
+            let shared = with(|worker| worker.shared.clone()).await;
+            follow_swap(&shared, &tenant.shared, before).await;
+            hold.spread().await;
             encoded(Encode::ok)
         })
     }
 
     /// Breaks the tenant's watches, and returns the clients that must block anew.
-    fn follow_swap(&mut self, tenant: &Tenant, swapped: [u8; 2]) -> Vec<ClientId> {
+    fn follow_swap(&mut self, tenant: &Tenant, before: DatabaseMap) -> Vec<ClientId> {
         self.flush_trackers(tenant);
         let mut restarting = Vec::new();
         for id in self.clients_of(tenant) {
             let client = &mut self.clients[id];
-            if let Some(blocked) =
-                client.blocked.as_mut().filter(|_| swapped.contains(&client.session.database))
-            {
+            let [was, is] =
+                [before, tenant.databases()].map(|map| map.physical(client.session.database));
+            if let Some(blocked) = client.blocked.as_mut().filter(|_| was != is) {
                 blocked.restart = true;
                 restarting.push(id);
             }

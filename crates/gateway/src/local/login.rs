@@ -160,7 +160,8 @@ impl Worker {
             return Err(Stop::Wait(Wait::Parked));
         }
         let peer = self.clients[id].peer;
-        let throttle = tenant.as_ref().map_or(&self.shared.unknown_logins, |tenant| &tenant.logins);
+        let throttle =
+            tenant.as_ref().map_or(&self.shared.unknown_logins, |tenant| &*tenant.logins);
         let delay = throttle.delay(peer.ip(), is_right, self.now);
         match &tenant {
             _ if is_right => {}
@@ -172,11 +173,10 @@ impl Worker {
             None => {}
         }
         let finish = move |worker: &mut Worker| {
-            let is_current = |local: &Rc<LocalTenant>| {
-                worker.tenants.get(&local.id).is_some_and(|now| Rc::ptr_eq(now, local))
-                    && local.settings().password == credential
-            };
-            let local = local.filter(|local| is_right && is_current(local));
+            // It may have been moved, or its password changed, while the login was delayed.
+            let now = tenant.and_then(|it| worker.directory.tenants.get(&it.id).cloned());
+            let now = now.filter(|now| is_right && now.settings().password == credential);
+            let local = now.and_then(|now| worker.local_tenant(&now));
             worker.join_tenant(id, local.ok_or_else(|| Stop::error(WRONG_PASSWORD))?)?;
             worker.clients[id].session.credential = credential;
             then(worker)

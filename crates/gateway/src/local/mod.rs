@@ -1,5 +1,6 @@
 //! Commands that the gateway answers itself, as the tenant's own server would.
 
+mod all_clients;
 mod certified;
 mod clients;
 mod config;
@@ -14,6 +15,8 @@ use cotenant_resp::{Encode, Request};
 use crate::client::{ClientId, Reason};
 use crate::request::{Answer, Stop, refuse};
 use crate::worker::Worker;
+pub use all_clients::serve_client_orders;
+pub use databases::follow_swap;
 pub use throttle::LoginThrottle;
 
 impl Worker {

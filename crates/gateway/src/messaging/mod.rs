@@ -7,6 +7,7 @@ mod event_classes;
 mod events;
 mod feeds;
 mod following;
+mod handover;
 mod hub;
 mod invalidation;
 mod monitor;

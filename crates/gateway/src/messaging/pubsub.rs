@@ -30,7 +30,7 @@ const FOREIGN_CHANNEL: &str =
 /// A client's subscriptions, by kind.
 #[derive(Default)]
 pub struct Subscriptions {
-    names: [BTreeSet<Vec<u8>>; 3],
+    pub(super) names: [BTreeSet<Vec<u8>>; 3],
     pub bytes: usize,
 }
 

@@ -34,7 +34,7 @@ impl Worker {
     pub(super) fn allowance(&self, tenant: &LocalTenant) -> Allowance {
         let largest_bytes = self.request_limits(Some(tenant)).bytes;
         Allowance {
-            requests: cotenant_resp::Lookups::MOST,
+            requests: if tenant.gates.are_open() { cotenant_resp::Lookups::MOST } else { 0 },
             largest_bytes,
             diverted: tenant.fair.big_keys.diverted(),
         }
@@ -49,6 +49,9 @@ impl Worker {
         request: Request,
     ) -> Result<(), Stop> {
         let tenant = self.tenant(id)?;
+        if !tenant.gates.are_open() {
+            self.pass_gates(id, &tenant, command, request)?;
+        }
         self.check_rates(id, &tenant, &command)?;
         self.wait_for_sliced_reads(id, &tenant, &command, request)?;
         match command.action {

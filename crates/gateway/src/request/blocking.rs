@@ -19,8 +19,8 @@ use crate::worker::Worker;
 use crate::worker::task::{sleep, with};
 
 pub struct Blocked {
-    command: Command,
-    request: RequestBuf,
+    pub command: Command,
+    pub request: RequestBuf,
     physical_database: u8,
     ticket: Ticket,
     /// Set when the block is being ended only so that it can start again elsewhere.
@@ -191,6 +191,7 @@ impl Worker {
             && self.has_hung_up(id)
         {
             let Blocked { command, request, physical_database, .. } = *blocked;
+            self.note_put_back(id, &tenant, command, request.request());
             let task = put_back(tenant, physical_database, command, request, reply.to_vec());
             // As the client's task, it keeps a drain waiting.
             self.give(id, Answer::Later(Box::pin(task)));

@@ -1,29 +1,32 @@
 //! Holding a tenant, so that a command that takes many steps still looks like one.
 
+use std::cell::OnceCell;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Release};
+use std::time::Duration;
 
 use super::Stop;
 use crate::backend::{Commands, LinkId, Role, call};
 use crate::client::Wait;
 use crate::messaging::settle_messages;
 use crate::shared::Shared;
+use crate::state::{Gate, SharedHold};
 use crate::tenant::Tenant;
 use crate::worker::Worker;
-use crate::worker::task::{everywhere, with};
+use crate::worker::task::{everywhere, sleep, with};
 
-/// While it lives, no worker starts a request of the tenant.
+/// While it lives, no worker of any gateway starts a request of the tenant.
 pub struct Hold {
     tenant: Arc<Tenant>,
     shared: Arc<Shared>,
+    others: OnceCell<SharedHold>,
 }
 
 impl Worker {
     pub fn hold(&self, tenant: &Arc<Tenant>) -> Result<Hold, Stop> {
-        if tenant.held.swap(true, AcqRel) {
+        if !tenant.gates.set(Gate::Command, true) {
             return Err(Stop::Wait(Wait::Parked));
         }
-        Ok(Hold { tenant: tenant.clone(), shared: self.shared.clone() })
+        Ok(Hold { tenant: tenant.clone(), shared: self.shared.clone(), others: OnceCell::new() })
     }
 
     /// The links on which requests of the tenant may still be on their way to the server.
@@ -53,26 +56,60 @@ impl Worker {
 impl Hold {
     /// Waits until the requests that started before the hold have run, and their events are out.
     pub async fn quiesce(&self) {
-        quiesce(self.tenant.clone()).await;
-        let tenant = self.tenant.clone();
-        everywhere(move || settle_messages(tenant)).await;
+        while !self.shared.fleet.peers().is_empty() {
+            let taking = SharedHold::take(self.shared.clone(), self.tenant.id.clone());
+            if let Ok(Some(others)) = self.shared.control.spawn(taking).await {
+                self.others.get_or_init(|| others);
+                break;
+            }
+            // Another gateway wants the tenant too, and may be waiting for this one.
+            self.let_go();
+            sleep(Duration::from_millis(rand::random_range(1..20))).await;
+            while !self.tenant.gates.set(Gate::Command, true) {
+                sleep(Duration::from_millis(1)).await;
+            }
+        }
+        drain_links(&self.shared, &self.tenant).await;
     }
+
+    /// Returns once the other gateways go by what the command has stored.
+    pub async fn spread(&self) {
+        if let Some(others) = self.others.get() {
+            let _ = self.shared.control.spawn(others.spread()).await;
+        }
+    }
+
+    pub fn is_valid(&self) -> bool {
+        self.others.get().is_none_or(SharedHold::is_valid)
+    }
+
+    fn let_go(&self) {
+        self.tenant.gates.set(Gate::Command, false);
+        self.shared.tell_workers(Worker::unpark);
+    }
+}
+
+/// This gateway's part of `Hold::quiesce`.
+pub async fn drain_links(shared: &Shared, tenant: &Arc<Tenant>) {
+    let (flying, listening) = (tenant.clone(), tenant.clone());
+    shared.on_workers(move || land(flying)).await;
+    shared.on_workers(move || settle_messages(listening)).await;
 }
 
 /// Waits until the tenant's requests that have started by now have run.
 pub async fn quiesce(tenant: Arc<Tenant>) {
-    everywhere(|| async move {
-        for link in with(move |worker| worker.busy_links(&tenant)).await {
-            // A link that fails has nothing in flight either.
-            let _ = call(link, Commands::one(&["PING"])).await;
-        }
-    })
-    .await;
+    everywhere(move || land(tenant)).await;
+}
+
+async fn land(tenant: Arc<Tenant>) {
+    for link in with(move |worker| worker.busy_links(&tenant)).await {
+        // A link that fails has nothing in flight either.
+        let _ = call(link, Commands::one(&["PING"])).await;
+    }
 }
 
 impl Drop for Hold {
     fn drop(&mut self) {
-        self.tenant.held.store(false, Release);
-        self.shared.tell_workers(Worker::unpark);
+        self.let_go();
     }
 }

@@ -3,7 +3,6 @@
 //! Alone, each runs as a walk in slices. Inside a transaction it has to run whole.
 
 use std::collections::BTreeMap;
-use std::rc::Rc;
 
 use cotenant_commands::glob::Scoped;
 use cotenant_commands::{Action, Command};
@@ -11,13 +10,11 @@ use cotenant_resp::{Encode, Frame, Frames, Request, parse_int};
 use rand::seq::IteratorRandom;
 
 use super::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Scope, Stop, Translation, encoded};
-use crate::backend::Commands;
 use crate::client::ClientId;
-use crate::messaging::quietly;
+
 use crate::request::walk::{Filter, SLICE, Scan, Step, Walk};
-use crate::tenant::LocalTenant;
 use crate::worker::Worker;
-use crate::worker::task::{gather, with};
+use crate::worker::task::with;
 
 const UNLINK_MATCHING: &str = "#!lua flags=allow-oom
 for _, key in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('UNLINK', key) end
@@ -118,15 +115,12 @@ impl Worker {
     ) -> Result<Answer, Stop> {
         self.require_idle(id)?;
         let scope = self.scope(id)?;
+        scope.flush_pattern(command, request)?;
         let hold = self.hold(&scope.tenant.shared)?;
-        let walk = Walk::new(&scope.tenant, scope.flush_pattern(command, request)?);
-        // It runs to its end even if the client leaves.
+        let database = (command.action == Action::FlushDb).then_some(scope.database);
         Answer::later(async move {
-            hold.quiesce().await;
-            let erased = erase(&scope.tenant, walk).await;
-            let tenant = scope.tenant.shared.clone();
-            gather(move |worker| worker.flush_trackers(&tenant)).await;
-            erased.and_then(|()| encoded(Encode::ok))
+            super::flush::flush(hold, scope.tenant, database).await?;
+            encoded(Encode::ok)
         })
     }
 }
@@ -208,23 +202,6 @@ async fn random_key(id: ClientId, scope: Scope) -> Result<Vec<u8>, Stop> {
         }
     }
     encoded(|out| out.null(scope.protocol))
-}
-
-async fn erase(tenant: &Rc<LocalTenant>, mut walk: Walk) -> Result<(), Stop> {
-    while let Some(step) = walk.next().await? {
-        let Step::Found(keys) = step else { continue };
-        // A cluster refuses several keys in different slots, or in one that is moving.
-        let mut unlinks = Commands::default();
-        for keys in keys.chunks(if tenant.is_on_cluster { 1 } else { usize::MAX }) {
-            unlinks.add(&Vec::from_iter(
-                [&b"UNLINK"[..]].into_iter().chain(keys.iter().map(Vec::as_slice)),
-            ));
-        }
-        let (tenant, node) = (tenant.clone(), walk.node());
-        let around = with(move |worker| quietly(&tenant, &worker.nodes[node])).await;
-        walk.ask(&unlinks, keys.len(), around).await?;
-    }
-    Ok(())
 }
 
 impl Scope {

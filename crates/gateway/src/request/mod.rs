@@ -6,6 +6,7 @@ mod answer;
 mod blocking;
 mod detour;
 mod fan_out;
+mod flush;
 mod forward;
 mod hold;
 mod keyspace;
@@ -34,7 +35,7 @@ pub use blocking::{Blocked, Redirected, unblock};
 pub use detour::{Again, Detour, Detours, Held};
 pub use forward::Run;
 
-pub use hold::quiesce;
+pub use hold::{drain_links, quiesce};
 pub use keyspace::keep_going;
 pub use transaction::{Transaction, Watch};
 pub use translate::{Scope, Translation, database_number};

@@ -12,22 +12,17 @@ impl Worker {
     pub fn apply_directory(&mut self) {
         let directory = self.shared.directory();
         self.directory = directory.clone();
-        let is_current = |tenant: &LocalTenant| {
-            directory.tenants.get(&tenant.id).is_some_and(|now| Arc::ptr_eq(now, &tenant.shared))
-        };
-        self.tenants.retain(|_, tenant| is_current(tenant));
+        self.tenants.retain(|id, tenant| directory.has(id, &tenant.shared));
         let revoked = self.clients.iter().filter(|(_, client)| {
-            client
-                .session
-                .tenant
-                .as_ref()
-                .is_some_and(|tenant| !is_current(tenant) || !directory.admits(client, tenant))
+            let now = client.session.tenant.as_ref().map(|it| directory.tenants.get(&it.id));
+            now.is_some_and(|now| !now.is_some_and(|now| directory.admits(client, now)))
         });
         for id in revoked.map(|(id, _)| id).collect::<Vec<_>>() {
             self.close(id, Reason::Revoked);
         }
         self.apply_pools();
         self.apply_policies();
+        self.hand_over_clients();
     }
 
     /// `None` if a reload has just taken the tenant's pool away.

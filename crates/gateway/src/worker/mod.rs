@@ -66,6 +66,7 @@ pub struct Worker {
 
     pub fair: Lanes,
     pub messaging: Messaging,
+    pub journals: crate::moving::Journals,
     pub policies: crate::policy::Policies,
     pub read_buffer: Vec<u8>,
     pub spares: Spares,
@@ -101,6 +102,7 @@ impl Worker {
             woken_tasks: Vec::new(),
             fair: Lanes::default(),
             messaging: Messaging::default(),
+            journals: Default::default(),
             policies: Default::default(),
             read_buffer: vec![0; READ_BYTES],
             spares: Spares::default(),

@@ -109,18 +109,31 @@ where
     T: Send + 'static,
     F: Future<Output = T> + 'static,
 {
-    let shared = with(|worker| worker.shared.clone()).await;
-    let mut answers = Vec::new();
-    for mailbox in &shared.workers {
-        let (start, (sender, answer)) = (start.clone(), oneshot::channel());
-        mailbox.post(|worker| worker.spawn(async { drop(sender.send(start().await)) }));
-        answers.push(answer);
+    with(|worker| worker.shared.clone()).await.on_workers(start).await
+}
+
+impl Shared {
+    /// Like `everywhere`, from any thread. A worker that has finished draining gives no result.
+    pub async fn on_workers<T, F>(
+        &self,
+        start: impl FnOnce() -> F + Clone + Send + 'static,
+    ) -> Vec<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = T> + 'static,
+    {
+        let mut answers = Vec::new();
+        for mailbox in &self.workers {
+            let (start, (sender, answer)) = (start.clone(), oneshot::channel());
+            mailbox.post(|worker| worker.spawn(async { drop(sender.send(start().await)) }));
+            answers.push(answer);
+        }
+        let mut results = Vec::new();
+        for answer in answers {
+            results.extend(answer.await);
+        }
+        results
     }
-    let mut results = Vec::new();
-    for answer in answers {
-        results.extend(answer.await);
-    }
-    results
 }
 
 /// Asks every worker a question that needs no waiting.

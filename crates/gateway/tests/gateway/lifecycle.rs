@@ -41,8 +41,6 @@ fn a_reload_that_cannot_be_applied_changes_nothing() {
     let clash =
         format!("[tenants.b]\npassword = 'new'\nlisten = '{}'", taken.local_addr().unwrap());
     assert!(matches!(rig.gateway.reload(&rig.config(&clash)), Err(Error::Listen(..))));
-    let renamed = rig.config("[tenants.b]\npassword = 'new'\nnaming = 'prefixed'");
-    assert!(matches!(rig.gateway.reload(&renamed), Err(Error::WouldStrandData(..))));
     rig.login("b").ok("SET k v");
 }
 

@@ -1,0 +1,10 @@
+//! Tenants moved between pools while two gateway processes serve them.
+
+mod connections;
+mod faults;
+#[allow(dead_code)]
+#[path = "../clients/runtimes.rs"]
+mod runtimes;
+mod site;
+mod traffic;
+mod tripwire;

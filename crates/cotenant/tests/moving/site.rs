@@ -1,0 +1,132 @@
+//! Two gateway processes with the tenant `t`.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use cotenant_testkit::{Client, Process, eventually, free_port};
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub struct Site {
+    pub gateways: [Gateway; 2],
+}
+
+pub struct Gateway {
+    pub process: Process,
+    pub port: u16,
+    admin_port: u16,
+    dir: TempDir,
+}
+
+impl Site {
+    /// `pools` gives each gateway's `[pools]` sections. The tenant starts on `first`.
+    pub fn start(first: &str, pools: impl Fn(usize) -> String) -> Self {
+        let site = Self { gateways: [0, 1].map(|index| Gateway::start(first, &pools(index))) };
+        site.gateways.iter().for_each(Gateway::wait_until_ready);
+        site
+    }
+
+    pub fn ports(&self) -> [u16; 2] {
+        self.gateways.each_ref().map(|gateway| gateway.port)
+    }
+
+    pub fn login(&self) -> Client {
+        let mut client = Client::connect(self.gateways[0].port);
+        client.ok("AUTH t secret");
+        client
+    }
+}
+
+impl Gateway {
+    fn start(first: &str, pools: &str) -> Self {
+        let (port, admin_port, dir) = (free_port(), free_port(), TempDir::new().unwrap());
+        let text = format!(
+            "listen = '127.0.0.1:{port}'\nworkers = 2\n\
+             [admin]\nlisten = '127.0.0.1:{admin_port}'\ntoken = 'token'\n{pools}\n\
+             [tenants.t]\npassword = 'secret'\npool = '{first}'\n"
+        );
+        fs::write(dir.path().join("cotenant.toml"), text).unwrap();
+        Self { process: Self::spawn(&dir), port, admin_port, dir }
+    }
+
+    fn spawn(dir: &TempDir) -> Process {
+        let log = File::options().create(true).append(true).open(dir.path().join("log")).unwrap();
+        let mut command = Command::new(env!("CARGO_BIN_EXE_cotenant"));
+        command.args(["serve", "--config", "cotenant.toml"]).current_dir(dir.path());
+        Process::spawn(command.stderr(log))
+    }
+
+    pub fn restart(&mut self) {
+        self.process = Self::spawn(&self.dir);
+        self.wait_until_ready();
+    }
+
+    fn wait_until_ready(&self) {
+        eventually("the gateway listens", || {
+            TcpStream::connect(("127.0.0.1", self.admin_port)).is_ok()
+        });
+        eventually("the tenant is placed", || self.tenant()["epoch"] != 0);
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(self.dir.path().join("log")).unwrap()
+    }
+
+    pub fn tenant(&self) -> Value {
+        self.call("GET", "tenants", &Value::Null)["tenants"][0].clone()
+    }
+
+    /// Begins a move. The pause may be long, since the machine may be busy.
+    pub fn migrate(&self, to: &str, placement: Option<&str>, mut options: Value) {
+        options["max_pause_ms"] = options.get("max_pause_ms").cloned().unwrap_or(json!(10_000));
+        let request = json!({"to": to, "placement": placement, "options": options});
+        self.call("POST", "tenants/t/migration", &request);
+    }
+
+    pub fn order(&self, order: &str) {
+        self.call("POST", &format!("tenants/t/migration/{order}"), &json!({}));
+    }
+
+    pub fn latest_move(&self) -> Value {
+        self.call("GET", "tenants/t/migration", &Value::Null)["latest"].clone()
+    }
+
+    pub fn wait_for_phase(&self, phase: &str) -> Value {
+        let deadline = Instant::now() + Duration::from_secs(180);
+        loop {
+            let latest = self.latest_move();
+            if latest["phase"] == phase {
+                return latest;
+            }
+            let is_hopeless = latest["phase"] == "failed" || Instant::now() > deadline;
+            assert!(!is_hopeless, "not {phase}: {latest}");
+            std::thread::sleep(Duration::from_millis(50));
+        }
+    }
+
+    fn call(&self, method: &str, path: &str, body: &Value) -> Value {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.admin_port)).unwrap();
+        let body = if body.is_null() { String::new() } else { body.to_string() };
+        let headers = "Authorization: Bearer token\r\nContent-Type: application/json";
+        let length = body.len();
+        let request = format!(
+            "{method} /api/v1/{path} HTTP/1.0\r\n{headers}\r\nContent-Length: {length}\r\n\r\n{body}"
+        );
+        stream.write_all(request.as_bytes()).unwrap();
+        let mut response = String::new();
+        stream.read_to_string(&mut response).unwrap();
+        assert!(response[9..].starts_with('2'), "{method} {path}: {response}");
+        serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap()
+    }
+}
+
+impl Drop for Gateway {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the gateway on port {}:\n{}", self.port, self.log());
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! A relay between one gateway and a server, which stops at a chosen request, so that a fault
+//! strikes at the same step however busy the machine is.
+
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::Duration;
+
+use cotenant_testkit::free_port;
+
+/// The text to look for, and where to report it.
+type Armed = Arc<Mutex<Option<(String, Sender<Trip>)>>>;
+
+pub struct Tripwire {
+    /// One for each gateway.
+    pub ports: [u16; 2],
+    armed: Armed,
+}
+
+/// The server gets the request, but until this is dropped the gateway gets no reply.
+pub struct Trip {
+    pub gateway: usize,
+    _resume: Sender<()>,
+}
+
+impl Tripwire {
+    pub fn before(server: u16) -> Self {
+        let (ports, armed) = ([free_port(), free_port()], Armed::default());
+        for (gateway, port) in ports.into_iter().enumerate() {
+            let (listener, armed) =
+                (TcpListener::bind(("127.0.0.1", port)).unwrap(), armed.clone());
+            thread::spawn(move || {
+                for near in listener.incoming().flatten() {
+                    if let Ok(far) = TcpStream::connect(("127.0.0.1", server)) {
+                        relay(near, far, gateway, armed.clone());
+                    }
+                }
+            });
+        }
+        Self { ports, armed }
+    }
+
+    pub fn arm(&self, text: &str) -> impl FnOnce() -> Trip + use<> {
+        let (sender, trips): (_, Receiver<Trip>) = channel();
+        *self.armed.lock().unwrap() = Some((text.into(), sender));
+        let text = text.to_owned();
+        move || trips.recv_timeout(Duration::from_secs(120)).unwrap_or_else(|_| panic!("no {text}"))
+    }
+}
+
+fn relay(near: TcpStream, far: TcpStream, gateway: usize, armed: Armed) {
+    let (replies, stopped) =
+        (Arc::new(Mutex::new(())), [&near, &far].map(|it| it.try_clone().unwrap()));
+    let held_back = replies.clone();
+    thread::spawn(move || {
+        let [near, far] = stopped;
+        pump(&far, &near, |bytes, mut to| {
+            held_back.lock().map(|_| to.write_all(bytes).is_ok()).unwrap()
+        });
+    });
+    thread::spawn(move || {
+        pump(&near, &far, |bytes, mut to| {
+            let is_there = |text: &str| String::from_utf8_lossy(bytes).contains(text);
+            let tripped = armed.lock().unwrap().take_if(|(text, _)| is_there(text));
+            let _no_replies = tripped.as_ref().map(|_| replies.lock());
+            let is_sent = to.write_all(bytes).is_ok();
+            if let Some((_, trips)) = tripped {
+                let (resume, resumed) = channel();
+                let _ = trips.send(Trip { gateway, _resume: resume });
+                let _ = resumed.recv();
+            }
+            is_sent
+        });
+    });
+}
+
+fn pump(mut from: &TcpStream, to: &TcpStream, pass: impl Fn(&[u8], &TcpStream) -> bool) {
+    let (mut buffer, _) = (vec![0; 1 << 20], to.set_nodelay(true));
+    while let Ok(length @ 1..) = from.read(&mut buffer)
+        && pass(&buffer[..length], to)
+    {}
+    let _ = to.shutdown(Shutdown::Both);
+}

@@ -1,0 +1,99 @@
+//! FLUSHDB and FLUSHALL, which take many steps. While one runs, a note beside the data says so.
+//! A gateway that finds such a note holds the tenant and ends the flush, so a crash shows no half.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use cotenant_tenancy::DATABASES;
+
+use super::Stop;
+use super::hold::Hold;
+use super::walk::{Step, Walk};
+use crate::backend::{Commands, Failure, NodeState, Pool, note_flush, read_records};
+use crate::messaging::quietly;
+use crate::state::Gate;
+use crate::tenant::LocalTenant;
+use crate::worker::Worker;
+use crate::worker::task::{gather, with};
+
+/// Stands for every database where a stored number is expected.
+const ALL: u8 = DATABASES;
+
+/// `database` is as the tenant numbers it. It runs to its end even if the client leaves.
+pub(super) async fn flush(
+    hold: Hold,
+    tenant: Rc<LocalTenant>,
+    database: Option<u8>,
+) -> Result<(), Stop> {
+    hold.quiesce().await;
+    let stored = database.map_or(ALL, |database| tenant.databases().physical(database));
+    match note_flush(&tenant, Some(stored)).await {
+        // A flush is how a full server gets room again.
+        Err(Stop::Error(error)) if error.starts_with(b"OOM") => {}
+        noted => noted?,
+    }
+    carry_out(&hold, &tenant, stored).await
+}
+
+async fn carry_out(hold: &Hold, tenant: &Rc<LocalTenant>, stored: u8) -> Result<(), Stop> {
+    let pattern = match stored {
+        ALL.. => tenant.namespace.all_keys_pattern(),
+        _ => [tenant.namespace.database(stored).stored(), b"*"].concat(),
+    };
+    let erased = erase(hold, tenant, Walk::new(tenant, pattern)).await;
+    if !hold.is_valid() {
+        return Err(Failure::MayHaveRun.into());
+    }
+    let ended = note_flush(tenant, None).await;
+    let shared = tenant.shared.clone();
+    gather(move |worker| worker.flush_trackers(&shared)).await;
+    hold.spread().await;
+    erased.and(ended)
+}
+
+/// It stops once other gateways may have let the tenant go: the keys may be newer than the flush.
+async fn erase(hold: &Hold, tenant: &Rc<LocalTenant>, mut walk: Walk) -> Result<(), Stop> {
+    while let Some(step) = walk.next().await?.filter(|_| hold.is_valid()) {
+        let Step::Found(keys) = step else { continue };
+        // A cluster refuses several keys in different slots, or in one that is moving.
+        let mut unlinks = Commands::default();
+        for keys in keys.chunks(if tenant.is_on_cluster { 1 } else { usize::MAX }) {
+            unlinks.add(&Vec::from_iter(
+                [&b"UNLINK"[..]].into_iter().chain(keys.iter().map(Vec::as_slice)),
+            ));
+        }
+        let (tenant, node) = (tenant.clone(), walk.node());
+        let around = with(move |worker| quietly(&tenant, &worker.nodes[node])).await;
+        walk.ask(&unlinks, keys.len(), around).await?;
+    }
+    Ok(())
+}
+
+impl Worker {
+    /// For a tenant with a note that nobody seems to be working on.
+    pub fn resume_flush(&mut self, id: &str, pool: &Arc<Pool>) -> Option<()> {
+        let found =
+            self.directory.tenants.get(id).filter(|it| it.gates.has(Gate::Flushing))?.clone();
+        let tenant = self.local_tenant(&found)?;
+        let is_up =
+            self.nodes_of(&tenant).iter().all(|node| self.nodes[*node].state == NodeState::Up);
+        if tenant.gates.set(Gate::Stuck, !is_up) {
+            self.shared.tell_workers(Self::unpark);
+        }
+        let hold = is_up.then(|| self.hold(&found).ok())??;
+        let (pool, shared) = (pool.clone(), self.shared.clone());
+        self.spawn(async move {
+            hold.quiesce().await;
+            let (reader, id) = (shared.clone(), tenant.id.clone());
+            let noted = shared.control.spawn(async move {
+                read_records(&pool, &reader).await.ok()?;
+                pool.records.lock().flushes.get(id.as_str()).copied()
+            });
+            if let Ok(Some(stored)) = noted.await {
+                tracing::info!(tenant = %tenant.id, "ending a flush that was interrupted");
+                let _ = carry_out(&hold, &tenant, stored).await;
+            }
+        });
+        Some(())
+    }
+}
