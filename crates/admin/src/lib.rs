@@ -3,6 +3,7 @@
 //! Each subject has a module with a `routes` function. A refusal is `{"error": "..."}`.
 
 mod metrics;
+mod migrations;
 mod tenants;
 mod tls;
 mod usage;
@@ -44,6 +45,7 @@ impl Admin {
     pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
         let routes = Router::new()
             .merge(metrics::routes())
+            .merge(migrations::routes())
             .merge(tenants::routes())
             .merge(usage::routes())
             .fallback(async || error(StatusCode::NOT_FOUND, "there is no such route"))
