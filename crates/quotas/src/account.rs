@@ -219,6 +219,12 @@ impl Account {
         }
     }
 
+    /// Whether it is kept for the tenant outside its databases, as the parts of a split key are.
+    pub(crate) fn is_internal(&self, key: &[u8]) -> bool {
+        let rest = key.strip_prefix(&self.roots[1][..]).filter(|_| self.layout != KeyLayout::Bare);
+        rest.is_some_and(|rest| !rest.first().is_some_and(u8::is_ascii_digit))
+    }
+
     pub(crate) fn owns(&self, key: &[u8]) -> bool {
         self.roots.iter().any(|root| key.starts_with(root))
     }

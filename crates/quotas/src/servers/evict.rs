@@ -132,6 +132,7 @@ impl Evictor {
         });
         let mut keys = walk.step(servers).await?;
         let is_over = walk.is_over();
+        keys.retain(|key| !account.is_internal(key));
         if surplus.only_expiring {
             let mut ttls = Questions::default();
             keys.iter().for_each(|key| ttls.add(key, &[b"PTTL", key]));
