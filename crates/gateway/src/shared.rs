@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Weak, mpsc};
 
 use cotenant_commands::Table;
 use cotenant_pools::Fleet;
 use cotenant_pools::state::Store;
 
+use cotenant_quotas::Quotas;
 use mio::{Poll, Waker};
 use parking_lot::{Mutex, RwLock};
 use tokio::runtime::Handle;
@@ -18,6 +19,7 @@ use crate::client::Reason;
 use crate::directory::Directory;
 use crate::fairness::Schedulers;
 use crate::local::LoginThrottle;
+use crate::request::QuotaWorkers;
 use crate::state::State;
 use crate::stats::Roster;
 use crate::worker::{MAILBOX, Worker};
@@ -30,6 +32,7 @@ pub struct Shared {
     /// Runs everything but the request path.
     pub control: Handle,
     pub fleet: Arc<Fleet>,
+    pub quotas: Arc<Quotas>,
     pub store: Arc<Store>,
     pub state: State,
     pub usage: Usage,
@@ -82,7 +85,9 @@ impl Shared {
             Ok((Mailbox { jobs: sender, waker, clients: 0.into() }, Inbox { index, poll, jobs }))
         };
         let (workers, inboxes) = (0..workers).map(pair).collect::<io::Result<_>>()?;
-        let shared = Self {
+        let workers_of = |shared: &Weak<Self>| Arc::new(QuotaWorkers(shared.clone()));
+        let shared = Arc::new_cyclic(|shared| Self {
+            quotas: Quotas::new(control.clone(), state.fleet.clone(), workers_of(shared)),
             name: state.fleet.name.clone(),
             control,
             fleet: state.fleet.clone(),
@@ -100,11 +105,10 @@ impl Shared {
             disconnects: Mutex::default(),
             unknown_logins: LoginThrottle::default(),
             schedulers: Schedulers::default(),
-        };
-
+        });
         shared.meter_tenants();
 
-        Ok((Arc::new(shared), inboxes))
+        Ok((shared, inboxes))
     }
 
     /// To be called whenever the directory has changed.
@@ -112,6 +116,7 @@ impl Shared {
         let directory = self.directory();
         self.usage.follow(&directory);
         self.roster.follow(&directory);
+        self.keep_accounts(&directory);
     }
 
     pub fn directory(&self) -> Arc<Directory> {

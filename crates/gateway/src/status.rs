@@ -49,6 +49,8 @@ pub struct PoolStatus {
     /// Such as `redis 8.8.0`.
     pub server: Option<String>,
     pub primaries: Vec<NodeStatus>,
+    /// Whether its memory can be measured. While it cannot, writes are not held to quotas.
+    pub measured: bool,
 }
 
 #[derive(Debug, Serialize)]
@@ -71,6 +73,17 @@ pub struct TenantStatus {
     /// Backend connections that serve it alone: for blocking, watching and listening.
     pub own_links: usize,
     pub buffered_bytes: usize,
+    /// What it holds in server memory, and how many keys. `None` until it has been counted.
+    pub used_memory: Option<u64>,
+    pub keys: Option<u64>,
+    pub max_memory: Option<u64>,
+    pub max_keys: Option<u64>,
+    /// It is at one of these limits, or over its share of a pool that is nearly full.
+    pub full: bool,
+    /// Each of its keys is being kept track of, as it is near a limit.
+    pub watched: bool,
+    /// By this gateway.
+    pub evicted_keys: u64,
     pub failed_logins: u64,
     pub cached_script_bytes: usize,
     /// Scripts that ran over 100 ms.
@@ -116,6 +129,7 @@ impl Status {
                     .or_else(|| nodes.iter().find_map(|node| node.problem.clone())),
                 server: pool.facts().map(|facts| format!("{} {}", facts.server, facts.version)),
                 primaries: nodes,
+                measured: !shared.quotas.is_blind_to(&pool.name),
             }
         });
         let tenants = directory.tenants.values().map(|tenant| (tenant, tenant.stats.totals()));
@@ -129,6 +143,13 @@ impl Status {
             clients: tenant.clients.load(Relaxed),
             own_links: tenant.own_links(),
             buffered_bytes: tenant.buffered_bytes.load(Relaxed),
+            used_memory: tenant.memory.used().map(|used| used.bytes),
+            keys: tenant.memory.used().map(|used| used.keys),
+            max_memory: tenant.settings().max_memory.map(|size| size.0),
+            max_keys: tenant.settings().max_keys,
+            full: tenant.memory.fullness().is_some(),
+            watched: tenant.memory.is_watched(),
+            evicted_keys: tenant.memory.evicted_keys(),
             failed_logins: tenant.logins.failures(),
             cached_script_bytes: tenant.scripts.cached_bytes(),
             slow_scripts: tenant.scripts.slow_count(),

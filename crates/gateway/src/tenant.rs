@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use cotenant_pools::state::Place;
+use cotenant_quotas::{Account, Teller};
 use cotenant_tenancy::{DATABASES, KeyLayout, Namespace, Naming, Prefix, TenantId, config};
 use parking_lot::{Mutex, RwLock};
 
@@ -29,6 +30,8 @@ pub struct Tenant {
     pub standing: Mutex<Standing>,
     pub is_on_cluster: bool,
     pub home_slot: u16,
+    /// Of its data in this pool and namespace.
+    pub memory: Arc<Account>,
     settings: RwLock<Arc<config::Tenant>>,
     /// The map in `stored`, where the fast path can read it without a lock.
     databases: AtomicU64,
@@ -65,6 +68,7 @@ impl Tenant {
             pool: pool.name.clone(),
             is_on_cluster: pool.is_cluster(),
             home_slot: namespace.home_slot(),
+            memory: Account::new(id, &namespace, settings),
             namespace,
             settings: RwLock::new(Arc::new(settings.clone())),
             databases: DatabaseMap::IDENTITY.0.into(),
@@ -115,6 +119,7 @@ impl Tenant {
     pub fn configure(&self, settings: &config::Tenant) {
         self.stats.slowlog.set_threshold(settings.slowlog_threshold);
         self.fair.configure(settings);
+        self.memory.configure(settings);
         *self.settings.write() = Arc::new(settings.clone());
     }
 
@@ -183,6 +188,7 @@ pub struct LocalTenant {
     /// The feed that its tracking clients share.
     pub feed: Cell<Option<LinkId>>,
     pub local_scripts: LocalScripts,
+    pub teller: Teller,
     pub local_fair: LocalFairness,
 }
 
@@ -205,6 +211,7 @@ impl LocalTenant {
             shared,
             routes: id,
             local_scripts: LocalScripts::default(),
+            teller: Teller::default(),
             local_fair: LocalFairness::default(),
             hub: Cell::new(None),
             feed: Cell::new(None),

@@ -96,10 +96,17 @@ impl Worker {
             ("timeout", "0".into()),
         ];
         let events = scope.tenant.namespace.is_bare().then_some(EVENTS);
+        let (maxmemory, policy) = scope.tenant.memory_settings();
+        own.extend(maxmemory.map(|bytes| ("maxmemory", bytes.to_string())));
+        own.extend(policy.map(|policy| ("maxmemory-policy", policy.into())));
         own.retain(|(name, _)| is_asked(name) && events != Some(name));
+        let is_own = |name: &str| own.iter().any(|(own, _)| *own == name);
         let node = self.any_node(&scope.tenant);
         // Redis 6.2 takes one setting at a time.
-        let asked = SERVER_SETTINGS.into_iter().chain(events).filter(|name| is_asked(name));
+        let asked = SERVER_SETTINGS
+            .into_iter()
+            .chain(events)
+            .filter(|name| is_asked(name) && !is_own(name));
         let questions =
             asked.fold(Commands::default(), |all, name| all.and(&["CONFIG", "GET", name]));
         Answer::later(async move {

@@ -92,7 +92,11 @@ impl Worker {
                         "connected_clients:{}\nmaxclients:{max_clients}\nblocked_clients:{}",
                         counts.connected, counts.blocked
                     ),
-                    "Stats" => scope.tenant.stats.info(),
+                    "Memory" => scope.tenant.memory_info(),
+                    "Stats" => {
+                        let evicted = scope.tenant.memory.evicted_keys();
+                        format!("evicted_keys:{evicted}\n{}", scope.tenant.stats.info())
+                    }
                     // Clients that see replicas here try to connect to them.
                     "Replication" => "role:master\nconnected_slaves:0".into(),
                     "Cluster" => "cluster_enabled:0".into(),
@@ -102,7 +106,11 @@ impl Worker {
                     "Keyspace" => keyspace(id, &scope.tenant).await?,
                     _ => String::new(),
                 };
-                let lines = of_server.lines().filter(is_copied).chain(own.lines());
+                let is_own = |line: &str| {
+                    own.lines().any(|own| own.split(':').next() == line.split(':').next())
+                };
+                let copies = of_server.lines().filter(is_copied).filter(|line| !is_own(line));
+                let lines = copies.chain(own.lines());
                 sections
                     .push(lines.fold(format!("# {name}\r\n"), |text, line| text + line + "\r\n"));
             }

@@ -71,6 +71,7 @@ impl Worker {
         let out = &mut self.links[link].out.bytes;
 
         let policy = tenant.policy.borrow();
+        let mut credit = tenant.memory.credit_for_run(self.shared.workers.len());
         let (start, room) = (out.len(), client.flight.room());
         let expected = [false, true].map(|is_write| client.flight.expected_reply(is_write));
         let (mut used, mut tally, mut reply_weight) = (0, Tally::default(), 0);
@@ -85,6 +86,7 @@ impl Worker {
             && policy.rules.waves_through(command, request)
             && (!ON_CLUSTER
                 || is_simple(command) && tenant.aim(command, request).is_ok_and(is_in_run))
+            && credit.take(command, request)
             && budget.take(command, request, &tenant.fair.estimates)
             && rewrite_command(request, command, prefix, out).is_ok()
         {
@@ -97,6 +99,7 @@ impl Worker {
         }
         drop(policy);
         if tally.requests > 0 {
+            tenant.memory.charge_run(&credit);
             let run = Run { link, aim, start, replies: tally.requests, reply_weight };
             self.end_run(id, budget, (link, start), used, |worker| {
                 worker.launch(id, run, Handler::Forward, ON_CLUSTER);

@@ -29,10 +29,8 @@ impl Worker {
         Ok(Hold { tenant: tenant.clone(), shared: self.shared.clone(), others: OnceCell::new() })
     }
 
-    /// The links on which requests of the tenant may still be on their way to the server.
-    fn busy_links(&self, tenant: &Tenant) -> Vec<LinkId> {
-        let Some(local) = self.tenants.get(&tenant.id) else { return Vec::new() };
-        let pool = &self.routes[local.routes].pool.name;
+    /// The links on which requests of these tenants may still be on their way to the pool.
+    pub(super) fn busy_links(&self, pool: &str, is_meant: impl Fn(&Tenant) -> bool) -> Vec<LinkId> {
         let of_pool =
             self.links.iter().filter(|(_, link)| self.nodes[link.node].pool.name == *pool);
         let mut links: Vec<_> = of_pool.map(|(id, _)| id).collect();
@@ -41,8 +39,7 @@ impl Worker {
             let is_relevant = match link.role {
                 Role::Own(client) => {
                     let client = &self.clients[client];
-                    let is_ours =
-                        client.session.tenant.as_ref().is_some_and(|its| its.id == tenant.id);
+                    let is_ours = client.session.tenant.as_ref().is_some_and(|its| is_meant(its));
                     is_ours && client.blocked.is_none()
                 }
                 role => matches!(role, Role::Shared | Role::Retired | Role::Feed),
@@ -102,7 +99,9 @@ pub async fn quiesce(tenant: Arc<Tenant>) {
 }
 
 async fn land(tenant: Arc<Tenant>) {
-    for link in with(move |worker| worker.busy_links(&tenant)).await {
+    let busy =
+        move |worker: &mut Worker| worker.busy_links(&tenant.pool, |its| its.id == tenant.id);
+    for link in with(busy).await {
         // A link that fails has nothing in flight either.
         let _ = call(link, Commands::one(&["PING"])).await;
     }

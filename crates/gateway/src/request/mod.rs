@@ -11,6 +11,7 @@ mod forward;
 mod hold;
 mod keyspace;
 mod put_back;
+mod quota;
 
 mod transaction;
 mod translate;
@@ -34,6 +35,7 @@ pub use answer::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Stop, encoded, refuse, si
 pub use blocking::{Blocked, Redirected, unblock};
 pub use detour::{Again, Detour, Detours, Held};
 pub use forward::Run;
+pub use quota::QuotaWorkers;
 
 pub use hold::{drain_links, quiesce};
 pub use keyspace::keep_going;
@@ -179,11 +181,8 @@ impl Worker {
     }
 
     fn dispatch(&mut self, id: ClientId, request: Request) -> Result<(), Stop> {
-        let command = self.admit(id, request).inspect_err(|stop| {
-            if matches!(stop, Stop::Error(_)) {
-                self.spoil_transaction(id);
-            }
-        })?;
+        let command =
+            self.admit(id, request).inspect_err(|stop| self.spoil_transaction_on(id, stop))?;
         if let Some(answer) = self.answer_subscriber(id, command, request) {
             self.give(id, answer?);
             return Ok(());
@@ -191,14 +190,23 @@ impl Worker {
         let session = &mut self.clients[id].session;
         session.last_command = command.name;
         if session.transaction.is_some() && !transaction::runs_at_once(command.action) {
-            return self.enqueue(id, command, request).inspect_err(|_| self.spoil_transaction(id));
+            let queued = self.check_quota(id, command, request);
+            return (queued.and_then(|()| self.enqueue(id, command, request)))
+                .inspect_err(|stop| self.spoil_transaction_on(id, stop));
         }
-        let result = self.start(id, command, request);
+        let start = |worker: &mut Self| worker.start(id, command, request);
+        let result = self.within_quota(id, command, request, start);
         if !matches!(result, Err(Stop::Wait(_))) {
             self.observe(id, command, request);
             self.end_caching(id);
         }
         result
+    }
+
+    fn spoil_transaction_on(&mut self, id: ClientId, stop: &Stop) {
+        if matches!(stop, Stop::Error(_)) {
+            self.spoil_transaction(id);
+        }
     }
 
     fn start(&mut self, id: ClientId, command: Command, request: Request) -> Result<(), Stop> {

@@ -105,7 +105,7 @@ pub fn stored_call(
 ) -> Result<Call, Stop> {
     let (tenant, prefix, map) = (&scope.tenant, scope.prefix(), scope.tenant.databases());
     let context = Context {
-        room: cotenant_scripts::Room::Enough,
+        room: tenant.room(),
         namespace: &tenant.namespace,
         prefix,
         databases: &std::array::from_fn::<_, { DATABASES as usize }, _>(|at| {

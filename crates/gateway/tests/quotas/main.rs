@@ -1,0 +1,7 @@
+//! Limits on memory and keys, against what real servers say that they hold.
+
+mod eviction;
+mod floods;
+mod full;
+mod pool;
+mod site;
