@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use slotmap::{SecondaryMap, SlotMap};
 
-use super::scheduler::{AccountId, MOST_RESERVED, QUANTUM, Scheduler, Settlement};
+use super::scheduler::{AccountId, QUANTUM, Scheduler, Settlement, room_for};
 use super::turn::Starting;
 use crate::backend::NodeId;
 use crate::client::ClientId;
@@ -90,7 +90,7 @@ impl Lanes {
     /// Charges for work that is being sent. Returns what to release once it is answered.
     #[inline]
     pub fn spend(&mut self, id: LaneId, cost: u64) -> u64 {
-        let (lane, reserved) = (self.touch(id), cost.min(MOST_RESERVED));
+        let (lane, reserved) = (self.touch(id), room_for(cost));
         lane.credit -= reserved as i64;
         lane.spent[0] += reserved;
         lane.in_flight += reserved;
@@ -187,7 +187,7 @@ impl Worker {
     /// Whether the lane has credit for this much, or can get it at once.
     #[inline]
     pub(super) fn has_credit(&mut self, tenant: &LocalTenant, id: LaneId, cost: u64) -> bool {
-        let (need, lane) = (cost.min(MOST_RESERVED), &self.fair.lanes[id]);
+        let (need, lane) = (room_for(cost), &self.fair.lanes[id]);
         lane.credit >= need as i64 || (lane.waiting.is_empty() && self.ask(tenant, id, need))
     }
 
@@ -206,7 +206,7 @@ impl Worker {
 
     /// For a waiter that `has_credit` has just turned down.
     pub(super) fn queue(&mut self, id: LaneId, waiter: Waiter, cost: u64) {
-        let (lane, need) = (self.fair.touch(id), cost.min(MOST_RESERVED));
+        let (lane, need) = (self.fair.touch(id), room_for(cost));
         lane.waiting.push_back(Waiting { waiter, need, since: self.now });
         if !lane.is_queued {
             let shared = lane.scheduler.clone();

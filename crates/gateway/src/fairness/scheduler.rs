@@ -16,7 +16,7 @@ slotmap::new_key_type! { pub struct AccountId; }
 /// What a tenant is given at a time while others wait.
 pub const QUANTUM: u64 = 100_000;
 /// The most room that one request takes in the window, however long it runs.
-pub const MOST_RESERVED: u64 = 2_000_000;
+const MOST_RESERVED: u64 = 2_000_000;
 const SHARED_WINDOW: u64 = 7 * QUANTUM / 2;
 /// For a tenant that has the server to itself. It bounds the wait of the first neighbour to come.
 const LONE_WINDOW: u64 = 10_000_000;
@@ -26,6 +26,13 @@ const IDLE_CREDIT: u64 = 2_000_000;
 const IDLE_AFTER: Duration = Duration::from_millis(200);
 /// How long a server counts as shared after a second tenant has used it.
 pub const NEIGHBOURS_STAY: Duration = Duration::from_secs(60);
+
+/// The room that work of this cost takes. Under a millisecond it leaves room for more, or the
+/// server would idle for a round trip after each such request.
+#[inline]
+pub fn room_for(cost: u64) -> u64 {
+    cost.min(if cost < 1_000_000 { SHARED_WINDOW - QUANTUM / 2 } else { MOST_RESERVED })
+}
 
 /// `L` says where a grant is to be delivered.
 pub struct Scheduler<L> {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use rand::prelude::*;
 
-use super::scheduler::{AccountId, MOST_RESERVED, Scheduler, Settlement};
+use super::scheduler::{AccountId, Scheduler, Settlement, room_for};
 
 const MS: u64 = 1_000_000;
 
@@ -72,7 +72,7 @@ fn simulate(loads: &[Load], round_trip: u64) -> Vec<Outcome> {
                 Some(index) => {
                     let (_, tenant) = due.remove(index);
                     let (load, account) = (loads[tenant], accounts[tenant]);
-                    let need = load.estimate.min(MOST_RESERVED);
+                    let need = room_for(load.estimate);
                     asked_at[tenant] = time;
                     let is_granted = scheduler.ask(account, load.weight, need, now);
                     for lane in 0..load.lanes {
