@@ -135,7 +135,11 @@ impl Client {
     async fn send(&mut self, at: &Endpoint, commands: &Commands) -> Result<Connection, Error> {
         let mut connection = match self.idle.remove(at).filter(Connection::is_quiet) {
             Some(connection) => connection,
-            None => self.open(at).await.inspect_err(|_| self.pool.doubt_layout())?,
+            None => tokio::select! {
+                biased;
+                opened = self.open(at) => opened.inspect_err(|_| self.pool.doubt_layout())?,
+                () = self.pool.deposed(at) => return Err(Error::Unreachable(replaced(at))),
+            },
         };
         if self.lease.as_ref().is_some_and(|holds| !holds()) {
             return Err(Error::Unreachable("another gateway has taken over".into()));
@@ -163,9 +167,13 @@ impl Client {
         let replies = tokio::select! {
             biased;
             replies = connection.receive(count) => replies?,
-            () = self.pool.deposed(at) => return Err(Error::Lost(format!("{at}: it has been replaced"))),
+            () = self.pool.deposed(at) => return Err(Error::Lost(replaced(at))),
         };
         self.idle.insert(at.clone(), connection);
         Ok(replies)
     }
+}
+
+fn replaced(at: &Endpoint) -> String {
+    format!("{at}: it has been replaced")
 }

@@ -11,7 +11,7 @@ use cotenant_resp::{Commands, Frame, Protocol};
 use cotenant_tenancy::config::{Endpoint, Sentinels};
 use tokio::sync::{mpsc, watch};
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use super::{Failures, Finder, LEAST_PERIOD, PATIENCE, PERIOD, Survey, poll};
 use crate::{Connection, Dialer, Error, Layout, Shard};
@@ -114,6 +114,7 @@ pub async fn follow(finder: Finder, settings: Sentinels, doubts: watch::Sender<(
     let mut pollers = HashMap::<Endpoint, JoinSet<()>>::new();
     let (mut believed, mut failures) = (None::<Opinion>, Failures::default());
     let mut others = HashMap::<Endpoint, Vec<Endpoint>>::new();
+    let mut upheld_at = Instant::now();
     loop {
         let wanted: HashSet<_> = others.values().flatten().chain(&addresses).cloned().collect();
         pollers.retain(|at, _| wanted.contains(at));
@@ -132,7 +133,9 @@ pub async fn follow(finder: Finder, settings: Sentinels, doubts: watch::Sender<(
         match answer {
             Ok(opinion) => {
                 others.insert(at, opinion.other_sentinels.clone());
-                if is_better(&finder.dialer, &opinion, believed.as_ref()).await {
+                let is_upheld = upheld_at.elapsed() < PATIENCE;
+                if is_better(&finder.dialer, &opinion, believed.as_ref(), is_upheld).await {
+                    upheld_at = Instant::now();
                     finder.publish(Layout::single(opinion.shard.clone()));
                     believed = Some(opinion);
                 }
@@ -142,13 +145,20 @@ pub async fn follow(finder: Finder, settings: Sentinels, doubts: watch::Sender<(
     }
 }
 
-async fn is_better(dialer: &Dialer, opinion: &Opinion, believed: Option<&Opinion>) -> bool {
+/// `is_upheld` says that some Sentinel still holds the believed opinion.
+async fn is_better(
+    dialer: &Dialer,
+    opinion: &Opinion,
+    believed: Option<&Opinion>,
+    is_upheld: bool,
+) -> bool {
     let Some(believed) = believed else { return true };
     if opinion.shard.primary == believed.shard.primary {
         return opinion.rank >= believed.rank;
     }
     // A lower rank is right if a failover was given up, or the Sentinels were set up anew.
     opinion.rank > believed.rank
-        || (!is_primary(dialer, &believed.shard.primary).await
+        || (!is_upheld
+            && !is_primary(dialer, &believed.shard.primary).await
             && is_primary(dialer, &opinion.shard.primary).await)
 }

@@ -1,5 +1,6 @@
 //! What gateways share through their pools, against real servers.
 
+mod failover;
 mod fleet;
 mod store;
 
