@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use cotenant_resp::Commands;
+use cotenant_resp::{Commands, Frames};
 use cotenant_tenancy::config::Endpoint;
 
-use crate::Pool;
+use crate::{Discovered, Pool};
+
+const SPLIT_KEYS: &[u8] = b"-TRYAGAIN Multiple keys request during rehashing of slot\r\n";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Redirect {
@@ -22,6 +24,12 @@ impl Redirect {
     #[inline]
     pub fn starts(reply: &[u8]) -> bool {
         [&b"-MOVED "[..], b"-ASK ", b"-TRYAGAIN "].iter().any(|code| reply.starts_with(code))
+    }
+
+    /// Whether the reply says that this command has not run. On an exclusive pool a script's own
+    /// errors reach us as they are, so only the server's very words count for a script.
+    pub fn refuses(command: &[u8], reply: &[u8]) -> bool {
+        Self::starts(reply) && (!is_script(command) || is_in_servers_words(reply))
     }
 
     /// `from` sent the reply.
@@ -46,6 +54,7 @@ pub struct Chase {
     owner: Endpoint,
     hops: u32,
     patience: Duration,
+    is_script: bool,
 }
 
 /// Where and when to send the command next.
@@ -63,12 +72,25 @@ impl Chase {
 
     /// The command was first sent to `owner`. Its pauses add up to `patience` at most.
     pub fn new(owner: Endpoint, patience: Duration) -> Self {
-        Self { owner, hops: 0, patience }
+        Self { owner, hops: 0, patience, is_script: false }
+    }
+
+    /// For a tenant's command. A script can name any address, which would be sent the pool's
+    /// password, so it goes only to a node of the layout. Until that has the node, it waits.
+    pub fn of_command(command: &[u8], owner: Endpoint, patience: Duration) -> Self {
+        Self { is_script: is_script(command), ..Self::new(owner, patience) }
     }
 
     /// `None` when the reply is final, or has been replaced by `GIVEN_UP`.
     pub fn next(&mut self, pool: &Pool, reply: &mut Vec<u8>, from: &Endpoint) -> Option<Hop> {
-        let redirect = Redirect::of(reply, from)?;
+        let redirect = match Redirect::of(reply, from)? {
+            _ if self.is_script && !is_in_servers_words(reply) => return None,
+            Redirect::Moved(at) | Redirect::Ask(at) if self.is_script && !is_known(pool, &at) => {
+                pool.doubt_layout();
+                Redirect::TryAgain
+            }
+            redirect => redirect,
+        };
         // The first two hops may be all that it takes: to the new owner, and on from there.
         let pause = Duration::from_millis((1 << self.hops.min(16)) / 4).min(Self::LONGEST_PAUSE);
         let Some(patience) = self.patience.checked_sub(pause) else {
@@ -97,6 +119,26 @@ impl Hop {
         commands.add_encoded(command);
         commands
     }
+}
+
+fn is_script(command: &[u8]) -> bool {
+    let name = Frames::new(command).next().and_then(|command| command.item(0)?.string());
+    let start = name.and_then(|name| name.get(..4)).unwrap_or_default();
+    start.eq_ignore_ascii_case(b"eval") || start.eq_ignore_ascii_case(b"fcal")
+}
+
+fn is_in_servers_words(reply: &[u8]) -> bool {
+    let is_number = |word: &str| word.parse::<u16>().is_ok();
+    match Vec::from_iter(str::from_utf8(reply).unwrap_or_default().trim_end().split(' '))[..] {
+        ["-MOVED" | "-ASK", slot, address] => {
+            is_number(slot) && address.rsplit_once(':').is_some_and(|(_, port)| is_number(port))
+        }
+        _ => reply == SPLIT_KEYS || reply == Chase::GIVEN_UP,
+    }
+}
+
+fn is_known(pool: &Pool, at: &Endpoint) -> bool {
+    matches!(pool.discovered(), Discovered::Layout(layout) if layout.has_primary(at))
 }
 
 /// A node that does not know how it is reached leaves its host out.

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cotenant_pools::{Chase, Discovered, Layout};
 use cotenant_resp::{Commands, Frames, Protocol};
@@ -14,6 +15,9 @@ use crate::worker::Worker;
 use crate::worker::task::{defer, sleep, with};
 
 slotmap::new_key_type! { pub struct RoutesId; }
+
+/// Enough for the few hops that a command on one key can need.
+const LEAST_PATIENCE: Duration = Duration::from_millis(8);
 
 /// Those of a removed pool stay, and lead to a node that is down.
 pub struct Routes {
@@ -148,20 +152,22 @@ pub async fn call_slot(routes: RoutesId, slot: u16, command: Commands) -> Result
 }
 
 /// Follows the redirect in `reply`, if it has one, and returns the command's final reply.
-/// A tenant's command waits while the tenant is held.
+/// A tenant's command waits while the tenant is held, and for a slot until the deadline.
 pub async fn chase(
-    tenant: Option<&Rc<LocalTenant>>,
+    sender: Option<(&Rc<LocalTenant>, Instant)>,
     mut node: NodeId,
     protocol: Protocol,
     command: &[u8],
     mut reply: Vec<u8>,
 ) -> Result<Vec<u8>, Failure> {
+    let (tenant, deadline) = sender.unzip();
     let (pool, mut from, patience) = with(move |worker| {
         let (node, limits) = (&worker.nodes[node], &worker.directory.limits);
-        (node.pool.clone(), node.server.endpoint.clone(), limits.backend_timeout)
+        let patience = deadline.map_or(limits.backend_timeout, |end| end - worker.now);
+        (node.pool.clone(), node.server.endpoint.clone(), patience.max(LEAST_PATIENCE))
     })
     .await;
-    let mut chase = Chase::new(from.clone(), patience);
+    let mut chase = Chase::of_command(command, from.clone(), patience);
     while let Some(hop) = chase.next(&pool.servers, &mut reply, &from) {
         sleep(hop.pause).await;
         let (pool, commands) = (pool.clone(), hop.commands(command));

@@ -121,10 +121,19 @@ async fn repair(id: ClientId, tenant: Rc<LocalTenant>, deadline: Instant) {
                         Verdict::Stands => Ok(reply.to_vec()),
                         Verdict::Overtaken => Ok(Chase::GIVEN_UP.to_vec()),
                         Verdict::Repeat => {
-                            let first =
-                                if Redirect::starts(reply) { reply } else { Chase::GIVEN_UP };
-                            chase(Some(&tenant), held.node, held.protocol, request, first.into())
-                                .await
+                            let first = if Redirect::refuses(request, reply) {
+                                reply
+                            } else {
+                                Chase::GIVEN_UP
+                            };
+                            chase(
+                                Some((&tenant, deadline)),
+                                held.node,
+                                held.protocol,
+                                request,
+                                first.into(),
+                            )
+                            .await
                         }
                     };
                     replies
@@ -210,7 +219,8 @@ fn steps(queue: &[Detour], table: &Table) -> Vec<Step> {
             Detour::Refused { slot, .. } => steps.push(guarded(*slot, false)),
             Detour::Ran { slot } => steps.push(guarded(*slot, true)),
             Detour::Plain(held) => steps.extend(held.exchanges().map(|(request, reply)| {
-                let mut step = Step { has_run: !Redirect::starts(reply), ..Step::default() };
+                let mut step =
+                    Step { has_run: !Redirect::refuses(request, reply), ..Step::default() };
                 let limits = RequestLimits { bytes: request.len(), arguments: request.len() };
                 if let Ok(Some((request, _))) = parser.parse(request, limits)
                     && let Ok(command) = table.resolve(request)

@@ -1,12 +1,16 @@
 //! Slots that move while tenants use them.
 
+use std::net::TcpListener;
+use std::path::Path;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cotenant_testkit::{Cluster, Flavor, Server, Value, eventually};
+use cotenant_gateway::Gateway;
+use cotenant_tenancy::config::Config;
+use cotenant_testkit::{Cluster, Flavor, Pool, Server, Value, eventually, free_port};
 
 use crate::differential::compare_kept;
-use crate::rig::{Rig, SPREAD, fill};
+use crate::rig::{Rig, SPREAD, fill, login};
 use crate::writers::Writers;
 
 fn move_slowly(cluster: &Cluster, slot: u16, to: usize) {
@@ -138,6 +142,49 @@ fn past_the_timeout_they_get_tryagain_and_have_not_run() {
     }
     assert_eq!(replies[5], Value::bulk("0"));
     moving.finish();
+}
+
+#[test]
+fn pipelined_requests_share_one_timeout() {
+    let rig = Rig::on_cluster(Flavor::Redis8, "[limits]\nbackend_timeout = '2s'");
+    let (mut client, slot) = (rig.login("a"), rig.server.slot_of("a"));
+    client.ok("SET here 1");
+    let _stuck = rig.server.begin_move(slot, next_node(&rig.server, slot));
+    let start = Instant::now();
+    client.write(("MGET here absent\r\n".repeat(20) + "GET absent\r\n").as_bytes());
+    (0..20).for_each(|_| assert!(client.read().error().starts_with("TRYAGAIN")));
+    assert!(client.read().is_null());
+    assert!(start.elapsed() < Duration::from_secs(20), "{:?}", start.elapsed());
+}
+
+#[test]
+fn on_an_exclusive_cluster_a_scripts_own_error_is_no_redirect() {
+    let stay = ["--cluster-allow-replica-migration", "no"];
+    let (mut cluster, port) = (Cluster::start(Flavor::Redis8, 2, &stay), free_port());
+    let empty = cluster.add_node();
+    let text = format!(
+        "listen = '127.0.0.1:{port}'\n[limits]\nbackend_timeout = '3s'\n[pools.main]\n{}\n\
+         exclusive = true\n[tenants.own]\npassword = 'secret-own'",
+        cluster.settings()
+    );
+    let _gateway = Gateway::start(&Config::parse(Path::new("test.toml"), &text).unwrap()).unwrap();
+    let (mut client, mut count) = (login(port, "own"), 0);
+    let script = "redis.call('incr', KEYS[1]) return {err = ARGV[1]}";
+    for error in ["TRYAGAIN later", "MOVED already", "ASK the owner"] {
+        // The script's error gets the same answer after a real redirect.
+        for to in [empty, 0] {
+            cluster.begin_move(cluster.slot_of("n"), to).finish();
+            assert_eq!(client.call(&["EVAL", script, "1", "n", error]).error(), error);
+            count += 1;
+            assert_eq!(client.run("GET n"), Value::bulk(count.to_string()));
+        }
+    }
+
+    let outsider = TcpListener::bind("127.0.0.1:0").unwrap();
+    let forged = format!("MOVED 1 {}", outsider.local_addr().unwrap());
+    client.call(&["EVAL", "return {err = ARGV[1]}", "1", "n", &forged]).error();
+    outsider.set_nonblocking(true).unwrap();
+    assert!(outsider.accept().is_err(), "the gateway has connected to it");
 }
 
 #[test]
