@@ -27,12 +27,17 @@ pub(super) async fn flush(
 ) -> Result<(), Stop> {
     hold.quiesce().await;
     let stored = database.map_or(ALL, |database| tenant.databases().physical(database));
-    match note_flush(&tenant, Some(stored)).await {
+    match note(&tenant, Some(stored)).await {
         // A flush is how a full server gets room again.
         Err(Stop::Error(error)) if error.starts_with(b"OOM") => {}
         noted => noted?,
     }
     carry_out(&hold, &tenant, stored).await
+}
+
+/// Nothing of ours is stored on an exclusive pool, and nobody would look for it there.
+async fn note(tenant: &Rc<LocalTenant>, stored: Option<u8>) -> Result<(), Stop> {
+    if tenant.namespace.is_bare() { Ok(()) } else { note_flush(tenant, stored).await }
 }
 
 async fn carry_out(hold: &Hold, tenant: &Rc<LocalTenant>, stored: u8) -> Result<(), Stop> {
@@ -44,7 +49,7 @@ async fn carry_out(hold: &Hold, tenant: &Rc<LocalTenant>, stored: u8) -> Result<
     if !hold.is_valid() {
         return Err(Failure::MayHaveRun.into());
     }
-    let ended = note_flush(tenant, None).await;
+    let ended = note(tenant, None).await;
     let shared = tenant.shared.clone();
     gather(move |worker| worker.flush_trackers(&shared)).await;
     hold.spread().await;

@@ -74,6 +74,18 @@ fn an_exclusive_cluster_is_covered_too() {
 }
 
 #[test]
+fn flushing_an_exclusive_cluster_stores_nothing_there() {
+    let (cluster, port) = (Cluster::start(Flavor::Redis8, 2, &[]), free_port());
+    let _gateway = super::exclusive_gateway(port, &cluster.settings());
+    let mut client = login(port, "own");
+    client.ok("MSET a 1 b 2 c 3");
+    client.ok("FLUSHDB");
+    assert_eq!(client.run("DBSIZE"), Value::Int(0));
+    assert!(cluster.nodes.iter().all(|node| node.client().info("cmdstat_hset").is_none()));
+    assert!(cluster.nodes.iter().any(|node| node.client().info("cmdstat_unlink").is_some()));
+}
+
+#[test]
 fn nothing_is_missed_or_counted_twice_while_slots_move() {
     on_each_flavor(|flavor| {
         let rig = Rig::on_cluster(flavor, "[limits]\nbackend_timeout = '30s'\n");
