@@ -4,6 +4,7 @@
 
 mod metrics;
 mod migrations;
+mod placement;
 mod tenants;
 mod tls;
 mod usage;
@@ -46,6 +47,7 @@ impl Admin {
         let routes = Router::new()
             .merge(metrics::routes())
             .merge(migrations::routes())
+            .merge(placement::routes())
             .merge(tenants::routes())
             .merge(usage::routes())
             .fallback(async || error(StatusCode::NOT_FOUND, "there is no such route"))
