@@ -8,11 +8,18 @@ use serde_json::{Value, json};
 use crate::Admin;
 
 pub fn routes() -> Router<Admin> {
-    Router::new().route("/api/v1/tenants", get(tenants)).route("/api/v1/pools", get(pools))
+    Router::new()
+        .route("/api/v1/tenants", get(tenants))
+        .route("/api/v1/pools", get(pools))
+        .route("/api/v1/state", get(state))
 }
 
 async fn tenants(State(admin): State<Admin>) -> Json<Value> {
     Json(json!({ "tenants": admin.gateway.status().tenants }))
+}
+
+async fn state(State(admin): State<Admin>) -> Json<Value> {
+    Json(json!({ "state": admin.gateway.status().state }))
 }
 
 async fn pools(State(admin): State<Admin>) -> Json<Value> {

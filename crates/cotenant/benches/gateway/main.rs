@@ -7,8 +7,12 @@ mod limits;
 mod load;
 mod memory;
 mod neighbours;
+mod pause;
 mod policy;
 mod proxies;
+#[allow(dead_code)]
+#[path = "../../tests/moving/site.rs"]
+mod site;
 mod tls;
 
 use std::time::Instant;
@@ -42,6 +46,9 @@ fn main() {
     }
     if wants("neighbours") {
         neighbours::run();
+    }
+    if wants("pause") {
+        pause::measure();
     }
     if wants("tls") {
         tls::compare_sides();

@@ -19,9 +19,13 @@ pub fn measure() {
     let fill = "for n = 1, ARGV[1] do redis.call('SET', 'key:' .. n, n) redis.call('HSET', 'big', n, n) end";
     own.client().call(&["EVAL", fill, "0", &COUNT.to_string()]);
     let (own, shared) = (own.settings(), shared.settings());
-    let site = Site::start("own", |_| format!("[pools.own]\n{own}\nexclusive = true\n[pools.shared]\n{shared}"));
+    let site = Site::start("own", |_| {
+        format!("[pools.own]\n{own}\nexclusive = true\n[pools.shared]\n{shared}")
+    });
 
-    println!("\nA move under writes\n\n| To | Seconds | Writes | Pause, ms | Longest wait of a client, ms |");
+    println!(
+        "\nA move under writes\n\n| To | Seconds | Writes | Pause, ms | Longest wait of a client, ms |"
+    );
     println!("|---|---|---|---|---|");
     let longest = ["shared", "own"].map(|pool| {
         let (is_over, began) = (AtomicBool::new(false), Instant::now());

@@ -1,11 +1,11 @@
 //! `state export`, `import` and `place`, which go straight to the pools.
 
 use std::collections::BTreeMap;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use clap::Subcommand;
 use cotenant_pools::state::{Backup, Candidates, Place, Placer, Store};
 use cotenant_pools::{Fleet, Pool};
@@ -14,6 +14,7 @@ use cotenant_tenancy::config::Config;
 use tokio::runtime::Handle;
 
 use super::ConfigFlag;
+use crate::confirm::confirm;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -110,13 +111,7 @@ async fn place(state: State, tenant: &TenantId, pool: &str, is_confirmed: bool) 
     }
     let place =
         Place::on(pool, if neighbour.is_some() { servers } else { &config.pools[pool] }, settings);
-    if !is_confirmed {
-        let effect = format!("`{tenant}` will see what is on {place}, and nothing from elsewhere");
-        ensure!(io::stdin().is_terminal(), "{effect}: confirm with --yes");
-        eprint!("{effect}. Go on? [y/N] ");
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing changed");
-    }
+    confirm(&format!("hide any data of `{tenant}` that is not on {place}"), is_confirmed)?;
     placer.configure(&config, pools);
     let epoch = placer.overrule(tenant, &place).await?;
     Ok(writeln!(io::stdout(), "`{tenant}` is on {place}, with epoch {epoch}")?)

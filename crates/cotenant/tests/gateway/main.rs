@@ -6,4 +6,5 @@ mod floods;
 mod metered;
 mod metrics;
 mod served;
+mod state;
 mod tls;

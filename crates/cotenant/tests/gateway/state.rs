@@ -51,7 +51,9 @@ fn a_flush_that_a_crash_interrupted_ends_before_the_tenant_is_served_again() {
     served.process.kill();
     assert!(direct.run("DBSIZE").int() > 100);
 
-    served.process = Process::spawn(cotenant().args(["serve", "--log-level", "error", "--config"]).arg(served.config_path()));
+    served.process = Process::spawn(
+        cotenant().args(["serve", "--log-level", "error", "--config"]).arg(served.config_path()),
+    );
     assert!(served.process.wait_for_port(served.port));
     let mut client: Client = served.login("noisy");
     client.ok("SET later v");

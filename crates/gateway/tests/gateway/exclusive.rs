@@ -182,7 +182,10 @@ fn wait_counts_the_writes_and_nothing_of_ours_is_left_or_shown() {
         client.run("ECHO done");
         let seen = std::iter::repeat_with(|| monitor.read().text());
         for line in seen.take_while(|line| !line.ends_with("\"done\"")) {
-            assert!(!line.contains("tenant") || line.contains("\"SETNAME\""), "{line}");
+            // Before a first placement, the gateway asks whether the pool was once shared.
+            let is_allowed =
+                ["\"SETNAME\"", "\"HGET\" \"cotenant:owners\""].map(|it| line.contains(it));
+            assert!(!line.contains("tenant") || is_allowed.contains(&true), "{line}");
         }
         let mut direct = rig.server.client();
         assert_eq!(direct.run("ACL USERS"), Value::bulks(["default"]));

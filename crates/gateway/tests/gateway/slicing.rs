@@ -52,6 +52,7 @@ fn sliced_reads_give_the_replies_of_a_private_server() {
         let (rig, private) = (Rig::with(flavor, ""), Server::start(flavor));
         let (mut clients, _neighbour) = ([rig.login("a"), private.client()], rig.login("a1"));
         clients.iter_mut().for_each(fill);
+        rig.server.client().ok("CONFIG RESETSTAT");
         for protocol in ["HELLO 2", "HELLO 3"] {
             clients.iter_mut().for_each(|client| drop(client.run(protocol)));
             for line in READS.split(',').chain(OTHER_READS.split(',')) {
@@ -113,6 +114,7 @@ fn a_sliced_read_keeps_its_place_in_a_pipeline() {
     let rig = Rig::start();
     let (mut client, _neighbour) = (rig.login("a"), rig.login("a1"));
     fill(&mut client);
+    rig.server.client().ok("CONFIG RESETSTAT");
     client.write(b"RPUSH l last\r\nLRANGE l 0 -1\r\nDEL l\r\nLRANGE l 0 -1\r\n");
     assert_eq!(client.read().int(), SIZE as i64 + 1);
     assert_eq!(client.read().items().last(), Some(&Value::bulk("last")));

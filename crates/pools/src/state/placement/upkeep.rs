@@ -152,7 +152,7 @@ impl Placer {
         survey
     }
 
-    /// Writes the records and markers that are missing or old. False if some could not be.
+    /// Writes the records and markers that are missing or old. False if any marker was.
     async fn restore(&self, plan: &Plan) -> bool {
         let placed: Vec<(TenantId, Located)> =
             self.findings.lock().placed().map(|(id, it)| (id.clone(), it.clone())).collect();
@@ -177,8 +177,11 @@ impl Placer {
                 })
             });
             let due = Vec::from_iter(due);
+            // They count once they have been read back: they may be evicted at once.
             if !due.is_empty() {
-                is_complete &= markers.write(&due).await.is_ok();
+                is_complete = false;
+                let _ = markers.write(&due).await;
+                self.read_markers(name).await;
             }
         }
         is_complete
