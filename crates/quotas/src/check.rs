@@ -55,8 +55,11 @@ fn of_pool(config: &Config, name: &str, servers: &Servers) -> Option<String> {
         ));
     }
     let mut sold = vec![0_u64; servers.readings.len()];
-    for (id, tenant) in config.tenants.iter().filter(|(_, it)| it.pool.as_deref() == Some(name)) {
-        let (quota, shards) = (tenant.max_memory.map_or(0, |size| size.0), sold.len() as u64);
+    for (id, tenant) in config.tenants.iter().filter(|(_, it)| it.pools.iter().any(|it| it == name))
+    {
+        // A tier's tenants are dealt evenly among its pools.
+        let quota = tenant.max_memory.map_or(0, |size| size.0) / tenant.pools.len() as u64;
+        let shards = sold.len() as u64;
         let home = match KeyLayout::on(&config.pools[name], tenant.placement) {
             KeyLayout::Pinned => Some(Namespace::new(id, tenant.naming, KeyLayout::Pinned)),
             _ => None,

@@ -59,7 +59,7 @@ fn every_setting_is_read() {
     let (acme, small) = (&config.tenants["acme"], &config.tenants["small"]);
     assert_eq!((acme.max_memory, acme.when_full), (Some(ByteSize::mb(512)), WhenFull::Evict));
     assert_eq!((small.max_memory, small.naming), (Some(ByteSize::mb(64)), Naming::Prefixed));
-    assert_eq!(small.pool.as_deref(), Some("shared"));
+    assert_eq!(small.pools[0], "shared");
     assert_eq!(small.password, Some(PasswordHash::of(b"hunter2")));
     let shared = &config.pools["shared"];
     assert_eq!(shared.password.as_ref().unwrap().expose(), "hunter2/");
@@ -68,13 +68,13 @@ fn every_setting_is_read() {
 }
 
 #[test]
-fn settings_without_effect_are_warned_about_once() {
-    assert_eq!(parse(MINIMAL).unwrap().warnings, []);
-    let warnings = parse(EVERYTHING).unwrap().warnings;
-    let about = |word: &str| warnings.iter().filter(|w| w.message.contains(word)).count();
-    for word in ["max_memory", "state_dir", "exclusive"] {
-        assert_eq!(about(word), 1, "{word}");
-    }
+fn only_a_real_file_has_a_state_dir_by_default() {
+    let config = parse(MINIMAL).unwrap();
+    assert_eq!((config.warnings, config.state.dir), (Vec::new(), None));
+    let dir = tempfile::TempDir::new().unwrap();
+    std::fs::write(dir.path().join("site.toml"), MINIMAL).unwrap();
+    let config = Config::load(&dir.path().join("site.toml")).unwrap();
+    assert_eq!(config.state.dir, Some(dir.path().join("site.state")));
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn a_secret_file_is_found_beside_the_configuration_and_trimmed() {
 #[test]
 fn a_file_for_kafka_alone_needs_no_pool_or_password() {
     let config = parse("[kafka]\n[tenants.acme]\n").unwrap();
-    assert_eq!((config.listen, &config.tenants["acme"].pool), (None, &None));
+    assert_eq!((config.listen, config.tenants["acme"].pools.len()), (None, 0));
 }
 
 #[test]

@@ -5,7 +5,6 @@ mod billing;
 mod diagnostic;
 mod file;
 pub mod kafka;
-mod pending;
 mod policy;
 mod rates;
 mod replicas;
@@ -156,7 +155,6 @@ pub struct Tenant {
     pub tls: bool,
     /// Where it may be placed at first, which need not be where it is. Empty in a file without pools.
     pub pools: Vec<String>,
-    pub pool: Option<String>,
     pub tier: Option<String>,
     pub listen: Option<SocketAddr>,
     pub max_memory: Option<ByteSize>,

@@ -14,7 +14,7 @@ use super::file::{
 use super::values::ServerUrl;
 use super::{
     Admin, Config, Diagnostic, Limits, Pool, SecretSetting, Sentinels, Source, Tenant, Tier,
-    Topology, pending,
+    Topology,
 };
 use crate::{ByteSize, TenantId, TimeSpan};
 
@@ -26,8 +26,7 @@ pub(super) fn config(source: &Source, file: File) -> Result<Config> {
     check_gateway(source, &file)?;
     check_addresses(source, &file)?;
     super::tls::check_tenants(source, &file)?;
-    let mut warnings = pending::warnings(source, &file);
-    warnings.extend(super::tls::warnings(source, &file));
+    let mut warnings = super::tls::warnings(source, &file);
 
     let mut pools = BTreeMap::new();
     for (name, section) in &file.pools {
@@ -283,7 +282,6 @@ fn tenant(
     Ok(Tenant {
         password,
         pools: first_placement(source, pools, id.span(), own, tier)?,
-        pool: first_placement(source, pools, id.span(), own, tier)?.into_iter().next(),
         client_names: super::tls::client_names(own),
         tls: value(&own.tls).unwrap_or(file.tls.is_some()),
         tier: value(&own.tier),
