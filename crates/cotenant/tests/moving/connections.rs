@@ -45,7 +45,7 @@ fn connections_keep_what_they_had_set_up() {
         servers[0].client().info("blocked_clients").unwrap() == "1"
     });
 
-    site.gateways[0].migrate("new", None, json!({"mirror_ms": 2000}));
+    site.gateways[0].migrate("new", json!({"mirror_ms": 2000}));
     eventually("the move is done", || {
         assert_eq!(writer.run("GET k").text(), "swapped");
         site.gateways[0].latest_move()["phase"] == "done"

@@ -44,7 +44,7 @@ impl Scene {
 
     fn begin(&self, mut options: serde_json::Value) {
         options["max_pause_ms"] = json!(3000);
-        self.site.gateways[0].migrate("target", None, options);
+        self.site.gateways[0].migrate("target", options);
     }
 
     /// Whichever gateway runs the job dies at each of these steps in turn, and is started again.

@@ -79,11 +79,12 @@ impl Gateway {
         self.call("GET", "tenants", &Value::Null)["tenants"][0].clone()
     }
 
-    /// Begins a move. The pause may be long, since the machine may be busy.
-    pub fn migrate(&self, to: &str, placement: Option<&str>, mut options: Value) {
-        options["max_pause_ms"] = options.get("max_pause_ms").cloned().unwrap_or(json!(10_000));
-        let request = json!({"to": to, "placement": placement, "options": options});
-        self.call("POST", "tenants/t/migration", &request);
+    /// Begins a move. By default it is unpaced and its pause may be long: the machine may be busy.
+    pub fn migrate(&self, to: &str, mut options: Value) {
+        for (name, default) in [("max_pause_ms", 10_000), ("pace", 100)] {
+            options[name] = options.get(name).cloned().unwrap_or(json!(default));
+        }
+        self.call("POST", "tenants/t/migration", &json!({"to": to, "options": options}));
     }
 
     pub fn order(&self, order: &str) {

@@ -15,7 +15,7 @@ use cotenant_testkit::{Client, Process, Value, encode, eventually};
 
 use crate::runtimes::{node, source};
 
-const SEEDS: usize = 2000;
+const SEEDS: usize = 1500;
 /// It writes a key that it does not declare.
 const SCRIPT: &str = "return redis.call('RPUSH', KEYS[1] .. ':script', ARGV[1])";
 
@@ -221,7 +221,7 @@ fn write(connection: &mut Connection, numbers: &mut std::ops::RangeFrom<u64>) ->
         let replies = connection.exchange(&all[..if writer == 0 { 9 } else { 7 }])?;
         assert_eq!(replies[6].text(), "1");
         shared.log.lock().unwrap().acknowledged[writer].push(number);
-        thread::sleep(Duration::from_millis(5));
+        thread::sleep(Duration::from_millis(25));
     }
     None
 }

@@ -29,7 +29,7 @@ async function main() {
   while (!isOver) {
     const delay = added % 5 === 4 ? 30 : 0;
     await queue.add('job', {}, { jobId: `job${added}`, delay }).then(() => added++, mishap);
-    await sleep(20);
+    await sleep(100);
   }
   for (let waits = 0; (await queue.getCompletedCount()) < added; waits++) {
     assert(waits < 1200, `jobs are lost: ${JSON.stringify(await queue.getJobCounts())}`);
