@@ -3,6 +3,7 @@
 //! Arguments choose the parts to run, by the names in `main`; by default, all.
 
 mod cluster;
+mod copying;
 mod limits;
 mod load;
 mod memory;
@@ -49,6 +50,10 @@ fn main() {
     }
     if wants("pause") {
         pause::measure();
+    }
+    if wants("copying") {
+        copying::compare_with_a_script();
+        copying::compare_neighbours();
     }
     if wants("tls") {
         tls::compare_sides();

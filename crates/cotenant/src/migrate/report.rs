@@ -61,7 +61,7 @@ pub fn move_row(tenant: &str, job: &Move) -> Value {
 }
 
 pub fn tell_outcome(tenant: &str, job: &Move) {
-    if job.progress.mirrored_reads > 0 {
+    if job.progress.has_mirrored {
         let (reads, differed) = (job.progress.mirrored_reads, job.progress.mirror_differences);
         eprintln!("{tenant}: of {} mirrored reads, {} differed", count(reads), count(differed));
     }
