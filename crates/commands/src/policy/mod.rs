@@ -7,7 +7,7 @@ mod ttl;
 use cotenant_resp::Request;
 use cotenant_tenancy::config::Policy;
 
-use crate::{Command, Table};
+use crate::{Command, Flags, Table};
 use lists::CommandSet;
 pub use lists::check_names;
 pub use sizes::{element_width, holds_values};
@@ -39,6 +39,7 @@ impl Rules {
             denied.set(command, has_lists && lists::denies(policy, command));
             let needs_a_look = denied.has(command)
                 || (policy.max_value.is_some() && sizes::reaches_by_offset(command))
+                || (policy.replica_reads.is_some() && command.flags.has(Flags::READONLY))
                 || (!policy.ttl.is_empty() && TtlEffect::of(command).is_some());
             singled_out.set(command, needs_a_look);
         }

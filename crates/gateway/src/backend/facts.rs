@@ -109,7 +109,10 @@ pub(super) async fn check_up(
     pool: &Pool,
     server: &Server,
 ) -> Result<Result<(), String>, Failure> {
-    let asked_at = with(|worker| worker.now).await;
+    let (asked_at, may_be_replica) = with(move |worker| {
+        (worker.now, worker.links.get(link).is_some_and(|link| worker.nodes[link.node].is_replica))
+    })
+    .await;
     let replies = call(link, Commands::one(&["TIME"]).and(&["HELLO", "2"]).and(&["PING"])).await?;
     let [time, hello, ping] = Frames::new(&replies).collect::<Vec<_>>()[..] else {
         return Err(Failure::MayHaveRun);
@@ -122,7 +125,9 @@ pub(super) async fn check_up(
     let is_replica = hello.field("role").and_then(Frame::text) == Some("replica");
     Ok(match ping.error().filter(|error| error.starts_with(b"LOADING")) {
         Some(error) => Err(cause_of(error)),
-        None if is_replica && !pool.is_cluster() => Err("it is a replica, not a primary".into()),
+        None if is_replica && !may_be_replica && !pool.is_cluster() => {
+            Err("it is a replica, not a primary".into())
+        }
         None => Ok(()),
     })
 }

@@ -20,6 +20,8 @@ use crate::worker::task::{off_thread, sleep, with};
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 /// Often enough to beat a server's idle `timeout`, and to notice one that has frozen.
 const PING_AFTER: Duration = Duration::from_secs(1);
+/// The primary can answer in its place.
+const REPLICA_TIMEOUT: Duration = Duration::from_secs(2);
 const SPARE_LIFETIME: Duration = Duration::from_secs(10);
 
 type Probed = Result<Arc<Facts>, String>;
@@ -98,6 +100,8 @@ impl Worker {
             const WHY: &str = "no reply within backend_timeout";
             let Some(link) = self.links.get(id) else { continue };
             let (silence, node) = (self.now - link.heard_at, link.node);
+            let timeout =
+                if self.nodes[node].is_replica { timeout.min(REPLICA_TIMEOUT) } else { timeout };
             let may_block = link.server_id.is_some()
                 && matches!(link.role, Role::Own(client) if self.clients[client].blocked.is_some());
             match link.role {

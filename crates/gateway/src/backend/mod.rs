@@ -6,6 +6,7 @@ mod link;
 mod node;
 mod own_link;
 mod pool;
+mod replicas;
 mod replies;
 mod routes;
 mod stored;

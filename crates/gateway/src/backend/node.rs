@@ -26,6 +26,8 @@ pub enum NodeState {
 pub struct Node {
     pub pool: Arc<Pool>,
     pub server: Arc<Server>,
+    /// A replica that is promoted gets another node.
+    pub is_replica: bool,
     pub state: NodeState,
     pub address: SocketAddr,
     /// From the last time that it was up, or until then from another node of its pool.
@@ -103,6 +105,9 @@ impl Worker {
         shared[place] = Some(link);
         // It carries many tenants, so `maxmemory-clients` must not close it for one of them.
         self.send(link, Commands::one(&["CLIENT", "NO-EVICT", "on"]), Handler::Discard);
+        if self.nodes[id].is_replica && self.nodes[id].pool.is_cluster() {
+            self.send(link, Commands::one(&["READONLY"]), Handler::Discard);
+        }
         Ok(link)
     }
 
@@ -116,6 +121,7 @@ impl Worker {
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             table: facts.as_ref().map_or(&self.shared.known_commands, |facts| &facts.table).clone(),
             facts,
+            is_replica: false,
             is_wanted: false,
             shared: Vec::new(),
             spare: Vec::new(),
@@ -126,10 +132,24 @@ impl Worker {
 
     /// The pool's node at this address, which is connected to from now on.
     pub fn node_at(&mut self, pool: &Arc<Pool>, endpoint: &Endpoint) -> NodeId {
-        let is_it = |node: &Node| node.pool.name == pool.name && node.server.endpoint == *endpoint;
+        self.node_as(pool, endpoint, false)
+    }
+
+    pub(super) fn node_as(
+        &mut self,
+        pool: &Arc<Pool>,
+        endpoint: &Endpoint,
+        is_replica: bool,
+    ) -> NodeId {
+        let is_it = |node: &Node| {
+            node.pool.name == pool.name
+                && node.server.endpoint == *endpoint
+                && node.is_replica == is_replica
+        };
         let known = self.nodes.iter().find(|(_, node)| is_it(node)).map(|(id, _)| id);
         let id = known.unwrap_or_else(|| self.add_node(pool, endpoint));
         let node = &mut self.nodes[id];
+        node.is_replica = is_replica;
         if !node.is_wanted || !Arc::ptr_eq(&node.pool, pool) {
             (node.is_wanted, node.pool, node.server) = (true, pool.clone(), pool.server(endpoint));
             self.retire_shared_links(id);

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cotenant_pools::{Chase, Discovered, Layout};
+use cotenant_pools::{Chase, Discovered, Layout, Replica};
 use cotenant_resp::{Commands, Frames, Protocol};
 use cotenant_tenancy::config::Endpoint;
 
@@ -25,6 +25,8 @@ pub struct Routes {
     pub layout: Option<Arc<Layout>>,
     /// The primary of each shard. Until there is a layout, one node that stands for no server.
     pub nodes: Vec<NodeId>,
+    /// `None` until a tenant wants to read from one.
+    pub(super) replicas: Option<Vec<(Arc<Replica>, NodeId)>>,
 }
 
 impl Routes {
@@ -44,13 +46,19 @@ impl Worker {
                 Some((_, routes)) if Arc::ptr_eq(&routes.pool, pool) => continue,
                 Some((id, routes)) => {
                     let before = std::mem::replace(&mut routes.pool, pool.clone());
+                    self.set_replicas(id, None);
                     if before.settings.topology != pool.settings.topology {
                         self.set_layout(id, None);
                     }
                     id
                 }
                 None => {
-                    let routes = Routes { pool: pool.clone(), layout: None, nodes: Vec::new() };
+                    let routes = Routes {
+                        pool: pool.clone(),
+                        layout: None,
+                        nodes: Vec::new(),
+                        replicas: None,
+                    };
                     self.routes.insert(routes)
                 }
             };
@@ -60,6 +68,7 @@ impl Worker {
             routes.layout.is_some() && !directory.pools.contains_key(&routes.pool.name)
         });
         for id in removed.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.set_replicas(id, None);
             self.set_layout(id, None);
         }
     }
@@ -112,7 +121,7 @@ impl Worker {
             self.nodes[*none].state = NodeState::Down;
         }
         let left = self.nodes.iter().filter(|(id, node)| {
-            node.is_wanted && node.pool.name == pool.name && !nodes.contains(id)
+            node.is_wanted && !node.is_replica && node.pool.name == pool.name && !nodes.contains(id)
         });
         for node in left.map(|(id, _)| id).collect::<Vec<_>>() {
             let is_deposed = (layout.as_ref().zip(before.as_ref())).is_none_or(|(now, before)| {

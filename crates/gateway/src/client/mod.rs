@@ -15,7 +15,7 @@ use cotenant_tls::Peer;
 
 use crate::backend::LinkId;
 use crate::buffer::Buffer;
-use crate::request::{Blocked, Detours, Reach, Redirected};
+use crate::request::{Blocked, Detours, OwnWrites, Reach, Redirected};
 use crate::slicing::Verdict;
 use crate::stats::Timings;
 use crate::stream::Stream;
@@ -62,6 +62,7 @@ pub struct Client {
     pub detours: Option<Box<Detours>>,
     /// Where its next request, one that may block, has been redirected.
     pub redirected: Option<Box<Redirected>>,
+    pub own_writes: OwnWrites,
     /// The link that it holds while it blocks or watches.
     pub own_link: Option<LinkId>,
 
@@ -201,6 +202,7 @@ impl Client {
             blocked: None,
             detours: None,
             redirected: None,
+            own_writes: OwnWrites::default(),
             own_link: None,
             readable: false,
             hung_up: false,

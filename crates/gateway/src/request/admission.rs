@@ -63,6 +63,7 @@ impl Worker {
     /// Once for each run of the fast path, and for each other request when it has started.
     #[inline]
     pub(super) fn account(&mut self, id: ClientId, tally: Tally) {
+        self.clients[id].own_writes.note_requests();
         self.meter_requests(id, tally.requests, tally.bytes, tally.suspect);
     }
 }

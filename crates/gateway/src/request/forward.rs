@@ -122,6 +122,9 @@ impl Worker {
             Ok(aim) => aim,
             Err(cross_slot) => return self.fan_out_keys(id, command, request).ok_or(cross_slot)?,
         };
+        if self.read_from_replica(id, (&scope, aim), command, request) {
+            return Ok(());
+        }
         if scope.sorts_in_script(command, request) {
             return self.sort_in_script(id, &scope, request);
         }

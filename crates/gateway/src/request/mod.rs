@@ -12,6 +12,7 @@ mod hold;
 mod keyspace;
 mod put_back;
 mod quota;
+mod replica_reads;
 
 mod transaction;
 mod translate;
@@ -36,6 +37,7 @@ pub use blocking::{Blocked, Redirected, unblock};
 pub use detour::{Again, Detour, Detours, Held};
 pub use forward::Run;
 pub use quota::QuotaWorkers;
+pub use replica_reads::OwnWrites;
 
 pub use hold::{drain_links, quiesce};
 pub use keyspace::keep_going;

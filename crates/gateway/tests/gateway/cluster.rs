@@ -70,7 +70,7 @@ fn fits_a_cluster() -> impl FnMut(&[Vec<u8>]) -> bool {
             "hgetall" | "hkeys" | "hvals" | "hscan" => return false,
             "multi" => in_multi = true,
             "exec" | "discard" if in_multi => (bound, in_multi) = (None, false),
-            "scan" | "keys" | "dbsize" | "flushdb" | "flushall" => return false,
+            "scan" | "keys" | "dbsize" | "flushdb" | "flushall" => return !in_multi,
             "mget" | "mset" | "del" | "unlink" | "exists" | "touch" if !in_multi => return true,
             // It needs a link to its own node, which ends a watch on another.
             _ if command.flags.has(Flags::BLOCKING) && !in_multi && bound.is_some() => {

@@ -17,6 +17,7 @@ mod outages;
 mod placement;
 mod pubsub;
 mod rates;
+mod replicas;
 mod resharding;
 mod rig;
 mod scripts;

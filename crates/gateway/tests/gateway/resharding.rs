@@ -72,10 +72,7 @@ fn a_pinned_tenant_gets_the_replies_of_a_private_server_while_its_slot_keeps_mov
     let rig = Rig::in_front_of(Cluster::start(Flavor::Redis8, 2, &fast), "");
     let (private, slot) = (Server::start_with(Flavor::Redis8, &fast), rig.server.slot_of("a"));
     // A move ends watches, and may change how a value is encoded and the order of its fields.
-    let upset = [
-        "keys", "dbsize", "flushdb", "flushall", "watch", "object", "hscan", "hgetall", "hkeys",
-        "hvals", "sscan", "arinfo",
-    ];
+    let upset = ["watch", "object", "hscan", "hgetall", "hkeys", "hvals", "sscan", "arinfo"];
     let keep =
         |args: &[Vec<u8>]| !upset.iter().any(|name| args[0].eq_ignore_ascii_case(name.as_bytes()));
     thread::scope(|scope| {

@@ -20,6 +20,7 @@ pub struct Policy {
     pub deny: Arc<[String]>,
     /// The first that matches a key applies. Empty if none would do anything.
     pub ttl: Arc<[TtlRule]>,
+    pub replica_reads: Option<super::ReplicaReads>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -137,6 +138,7 @@ pub(super) fn resolve(
     while ttl.pop_if(|rule| rule.default.is_none() && rule.jitter == 0).is_some() {}
 
     Ok(Policy {
+        replica_reads: super::replicas::resolve(source, own, tier)?,
         max_value: inherited!(max_value).map(|size| *size.get_ref()),
         max_elements: inherited!(max_elements).map(|most| most.get_ref().get() as usize),
         allow: inherited!(allow_commands).map(names),
