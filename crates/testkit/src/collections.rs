@@ -26,14 +26,14 @@ const ZSET: &str = "ZADD k $s $m|ZADD k $s $m $s $m $s $m $s $m $s $m $s $m $s $
     ZINCRBY k $s $m|ZREM k $m $m|ZSCORE k $m|ZMSCORE k $m $m|ZCARD k|ZCOUNT k $b $b|ZCOUNT k a b|\
     ZRANK k $m|ZREVRANK k $m|ZRANK k $m WITHSCORE|ZRANGE k $i $i|ZRANGE k $i $i REV WITHSCORES|\
     ZRANGE k $c $c WITHSCORES|ZREVRANGE k $i $i|ZRANGE k $b $b BYSCORE|\
-    ZRANGE k $b $b BYSCORE REV LIMIT $n $c WITHSCORES|ZRANGEBYSCORE k -inf $b LIMIT $i $n|\
+    ZRANGE k $b $b BYSCORE REV LIMIT $n $c WITHSCORES|ZRANGEBYSCORE k -inf $b LIMIT 2$n$n $n|\
     ZREVRANGEBYSCORE k $b $b WITHSCORES|ZRANGE k 0 1 LIMIT 0 1|ZPOPMIN k|ZPOPMAX k $n|\
     BZPOPMIN k 0.01|BZPOPMAX k -1|ZMPOP 1 k MIN COUNT $n|BZMPOP 1 1 k MAX|ZMPOP 1 k UP|\
     ZREMRANGEBYRANK k $n $n|ZREMRANGEBYRANK k 400 -100|ZREMRANGEBYSCORE k 3.5 (4|\
     ZRANDMEMBER k|ZRANDMEMBER k $c WITHSCORES|LLEN k";
 /// For a sorted set whose scores are all the same.
 const LEXICAL: &str = "ZADD k 0 $m 0 $m 0 $m 0 $m|ZREM k $m|ZRANGEBYLEX k $l $l|ZLEXCOUNT k $l $l|\
-    ZREVRANGEBYLEX k $l $l LIMIT $n $c|ZRANGE k $l $l BYLEX REV|ZRANGE k - + BYLEX LIMIT $i $n|\
+    ZREVRANGEBYLEX k $l $l LIMIT $n $c|ZRANGE k $l $l BYLEX REV|ZRANGE k - + BYLEX LIMIT 1$n$n $n|\
     ZREMRANGEBYLEX k [m11 (m111|ZRANGEBYLEX k a b|ZRANK k $m";
 const LIST: &str = "LPUSH k $v|RPUSH k $v|LPUSH k $m $v $m $v $m $v $m $v $m $v $m $v $m $m|\
     RPUSH k $m $v $m $v $m $v $m $v $m $v $m $v $m $m|LPUSHX k $v $m $m $m|RPUSHX k $v $m $m $m|\
