@@ -103,7 +103,8 @@ impl Usage {
             let traffic = so_far - std::mem::replace(&mut account.recorded, so_far);
             let current = directory.tenants.get(&account.tenant);
             let current = current.filter(|tenant| Arc::ptr_eq(&tenant.stats, &account.stats));
-            let memory_bytes = current.map_or(0, |_tenant| 0);
+            let memory_bytes =
+                current.and_then(|tenant| tenant.memory.used()).map_or(0, |used| used.bytes);
             if traffic != Traffic::default() || memory_bytes > 0 {
                 let (tenant, tier) = (account.tenant.clone(), account.tier.clone());
                 readings.push(Reading { tenant, tier, traffic, memory_bytes });

@@ -35,7 +35,8 @@ impl Chosen {
         }
         if self.made.is_none_or(|(at, size)| size != most || now >= at + TERM) {
             self.made = Some((now, most));
-            self.choose(tenants.iter().map(|tenant| (&tenant.id, activity(tenant), 0)), most);
+            let all = tenants.iter().map(|t| (&t.id, activity(t), t.used_memory.unwrap_or(0)));
+            self.choose(all, most);
         }
         let is_chosen = |tenant: &&TenantStatus| self.tenants.get(&tenant.id).is_some_and(|t| t.1);
         tenants.iter().filter(is_chosen).collect()

@@ -68,6 +68,27 @@ fn the_same_holds_on_a_cluster() {
     check_restarts(&Cluster::start(Flavor::Valkey9, 3, &[]));
 }
 
+#[test]
+fn memory_that_two_gateways_see_is_billed_once() {
+    const BYTES: f64 = (64 << 20) as f64;
+    let server = Server::start(Flavor::Redis8);
+    let gateways = [Metered::start(&server, ""), Metered::start(&server, "")];
+    let written_at = Instant::now();
+    gateways[0].login("acme").run(&format!("SETBIT big {} 1", 8 * BYTES as u64 - 8192));
+    let used = |gateway: &Metered| {
+        let status: serde_json::Value = gateway.get("/api/v1/tenants").parse().unwrap();
+        status["tenants"][0]["used_memory"].as_f64().unwrap_or(0.0)
+    };
+    eventually("both have measured it", || gateways.iter().all(|it| used(it) > 0.99 * BYTES));
+    std::thread::sleep(Duration::from_secs(12));
+
+    let gib_hours: f64 = gateways[1].bill()["gib_hours"].as_str().unwrap().parse().unwrap();
+    let seconds = gib_hours * 3600.0 * f64::from(1 << 30) / used(&gateways[0]);
+    // A reading stands for the 3 s before it, and times are whole seconds.
+    let most = written_at.elapsed().as_secs_f64() + 5.0;
+    assert!((11.0..most).contains(&seconds), "{seconds} s of at most {most}");
+}
+
 fn text(bytes: &[u8]) -> &str {
     str::from_utf8(bytes).unwrap()
 }
