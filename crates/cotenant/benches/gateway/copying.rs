@@ -45,7 +45,9 @@ impl Setup {
         for (n, pool) in ["a", "a", "b"].iter().enumerate() {
             sections += &format!("[tenants.tenant{n}]\npassword = 'secret'\npool = '{pool}'\n");
         }
-        let gateway = Proxy::cotenant_of(&source, "cotenant", &sections);
+        let mut gateway = Proxy::cotenant_of(&source, "cotenant", &sections);
+        assert!(gateway.process.wait_for_port(admin_port));
+        eventually("the tenant is placed", || gateway.client().run("GET absent").is_null());
         let fill = |first: usize| vec!["EVAL".into(), FILL.into(), "0".into(), first.to_string()];
         assert!(
             source.client().pipeline((0..*KEYS).step_by(1000).map(fill)).iter().all(Value::is_null)
