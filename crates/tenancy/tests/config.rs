@@ -78,6 +78,15 @@ fn only_a_real_file_has_a_state_dir_by_default() {
 }
 
 #[test]
+fn an_exclusive_pool_cannot_be_on_another_pools_server() {
+    let with = |url: &str| {
+        parse(&EVERYTHING.replace("rediss://127.0.0.1:6400", url)).map_err(|it| it.to_string())
+    };
+    assert!(with("redis://ops:hunter2@[::1]:6379").unwrap_err().contains("the same server"));
+    assert!(with("redis://ops:hunter2@[::1]:6380").is_ok());
+}
+
+#[test]
 fn a_file_saved_on_windows_reads_the_same() {
     let windows = format!("\u{feff}{}", EVERYTHING.replace('\n', "\r\n"));
     assert_eq!(format!("{:?}", parse(&windows)), format!("{:?}", parse(EVERYTHING)));

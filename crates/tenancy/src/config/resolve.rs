@@ -31,6 +31,13 @@ pub(super) fn config(source: &Source, file: File) -> Result<Config> {
     let mut pools = BTreeMap::new();
     for (name, section) in &file.pools {
         let pool = pool(source, name, section)?;
+        if let Some((other, _)) = pools.iter().find(|(_, other)| would_expose(&pool, other)) {
+            let message =
+                format!("pool `{other}` has the same server, and one of them is exclusive");
+            return Err((source.at(name.span(), message)).help(
+                "an exclusive pool's tenant sees every key: give that pool a server of its own",
+            ));
+        }
         pools.insert(name.get_ref().clone(), pool);
     }
     let tier_pools = file.tiers.values().flat_map(|tier| &tier.pools).flat_map(Spanned::get_ref);
@@ -321,4 +328,13 @@ fn first_placement(
             .help(format!("set `pool` to one of {names}, or use a tier that has `pools`")));
     }
     Ok(pools.keys().cloned().collect())
+}
+
+/// Behind a proxy, one address can lead to a server for each user or TLS name.
+fn would_expose(one: &Pool, other: &Pool) -> bool {
+    let server = |pool: &Pool| {
+        let name = pool.tls.as_ref().and_then(|tls| tls.server_name.clone());
+        (pool.topology.clone(), pool.username.clone(), name)
+    };
+    (one.exclusive || other.exclusive) && server(one) == server(other)
 }
