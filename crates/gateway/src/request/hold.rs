@@ -48,6 +48,22 @@ impl Worker {
         });
         links
     }
+
+    /// Without those to other tenants' nodes, which may be frozen.
+    fn links_in_use(&self, tenant: &Tenant) -> Vec<LinkId> {
+        let Some(local) = self.tenants.get(&tenant.id) else { return Vec::new() };
+        let nodes = self.nodes_of(local);
+        let is_own = |link| self.links.get(link).is_some_and(|link| nodes.contains(&link.node));
+        // A redirect, or a change of layout, can leave a request on any node.
+        let has_strays = self.clients.values().any(|client| {
+            client.session.tenant.as_ref().is_some_and(|its| its.id == tenant.id)
+                && (client.detours.is_some()
+                    || (client.flight.runs > 0 && !is_own(client.flight.link)))
+        });
+        let mut links = self.busy_links(&tenant.pool, |its| its.id == tenant.id);
+        links.retain(|link| has_strays || is_own(*link));
+        links
+    }
 }
 
 impl Hold {
@@ -99,9 +115,7 @@ pub async fn quiesce(tenant: Arc<Tenant>) {
 }
 
 async fn land(tenant: Arc<Tenant>) {
-    let busy =
-        move |worker: &mut Worker| worker.busy_links(&tenant.pool, |its| its.id == tenant.id);
-    for link in with(busy).await {
+    for link in with(move |worker| worker.links_in_use(&tenant)).await {
         // A link that fails has nothing in flight either.
         let _ = call(link, Commands::one(&["PING"])).await;
     }

@@ -163,6 +163,25 @@ fn sentinels_have_a_login_of_their_own_and_need_not_all_answer() {
 }
 
 #[test]
+fn a_pinned_tenants_flush_does_not_wait_for_another_shard() {
+    let mut rig = Rig::on_cluster(Flavor::Redis8, "[limits]\nbackend_timeout = '10m'");
+    let needed = ["a", "cotenant:tenants"].map(|key| rig.server.owner(rig.server.slot_of(key)));
+    let frozen = (0..3).find(|node| !needed.contains(node)).unwrap();
+    let key =
+        ["b", "c", "d"].into_iter().find(|key| rig.server.owner(rig.server.slot_of(key)) == frozen);
+    let (mut pinned, mut stuck) = (rig.login("a"), rig.login(SPREAD));
+    pinned.ok("SET k v");
+    stuck.ok(&format!("SET {} v", key.unwrap()));
+    rig.server.nodes[frozen].process().freeze();
+    stuck.send(&format!("GET {}", key.unwrap()));
+    for _ in 0..10 {
+        pinned.ok("FLUSHDB");
+    }
+    rig.server.nodes[frozen].process().thaw();
+    assert_eq!(stuck.read(), Value::bulk("v"));
+}
+
+#[test]
 fn a_frozen_shard_delays_only_the_requests_that_need_it() {
     let mut rig = Rig::on_cluster(Flavor::Redis8, "[limits]\nbackend_timeout = '60s'");
     let frozen = rig.server.owner(rig.server.slot_of(&format!("tenant:{SPREAD}")));
