@@ -49,6 +49,10 @@ const OF_TOTALS: &[Metric<Totals, Number>] = &[
 /// `None` leaves the series out.
 #[rustfmt::skip]
 const OF_TENANT: &[Metric<TenantStatus, Option<u64>>] = &[
+    ("tenant_memory_bytes", "Server memory that its keys take", |t| t.used_memory),
+    ("tenant_max_memory_bytes", "Its max_memory", |t| t.max_memory),
+    ("tenant_keys", "Its keys", |t| t.keys),
+    ("tenant_evicted_keys_total", "Keys of its own that this gateway has evicted", |t| Some(t.evicted_keys)),
     ("tenant_clients", "Logged-in connections", |t| Some(t.clients as u64)),
     ("tenant_links", "Backend connections of its own, against tenant_links", |t| Some(t.own_links as u64)),
     ("tenant_buffered_bytes", "Bytes held, against tenant_buffer", |t| Some(t.buffered_bytes as u64)),
