@@ -164,7 +164,7 @@ pub struct Tenant {
     pub weight: u32,
     pub placement: Placement,
     pub naming: Naming,
-    pub replica_reads: Option<ReplicaReads>,
+
     pub scripts: Scripts,
     pub policy: Policy,
     pub slowlog_threshold: Duration,

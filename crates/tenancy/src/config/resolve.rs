@@ -300,7 +300,7 @@ fn tenant(
         weight: inherited!(weight).map_or(1, u32::from),
         placement: inherited!(placement).unwrap_or_default(),
         naming: inherited!(naming).unwrap_or_default(),
-        replica_reads: super::replicas::resolve(source, own, tier)?,
+
         scripts: super::scripts::resolve(source, own, tier)?,
         policy: super::policy::resolve(source, own, tier)?,
         slowlog_threshold: inherited!(slowlog_threshold).map_or(Duration::from_millis(10), |t| t.0),
