@@ -121,9 +121,12 @@ impl Estimates {
             (self.of(CostClass::STEADY), measured.saturating_sub(work.table));
         if work.is_steady() {
             // More than this means that the server was interrupted, which is not the tenant's doing.
-            let sample = (beyond_table / u64::from(work.requests.max(1))).min(4 * steady + 1000);
+            let most = 2 * steady + 100;
+            let sample = (beyond_table / u64::from(work.requests.max(1))).min(most);
             self.set(CostClass::STEADY.index(), (steady * 31 + sample + 16) / 32);
-            return if self.total(work) < DEAR { self.total(work) } else { measured };
+            // A run that is dear only for its length is no likelier to be slow than a short one.
+            let is_dear = self.total(work) / u64::from(work.requests.max(1)) >= DEAR;
+            return if is_dear { measured } else { self.total(work) };
         }
         // Every class in the run gets the blame. The innocent are cleared once they go singly.
         let sample =
@@ -181,6 +184,16 @@ mod tests {
         (0..200).for_each(|_| _ = estimates.learn(&gets, 30_000));
         assert!(estimates.total(&gets).abs_diff(30_000) < 1000);
         assert!(estimates.learn(&gets, 1_000_000_000) < 35_000);
+    }
+
+    #[test]
+    fn a_server_that_is_often_interrupted_does_not_make_long_runs_dearer() {
+        let (estimates, table) = (Estimates::default(), Table::known());
+        let gets = work(&estimates, &table, &["get a"; 1000]);
+        let taken = estimates.total(&gets);
+        let time = |run| if run % 8 == 0 { 50 * taken } else { taken };
+        let charged: u64 = (0..800).map(|run| estimates.learn(&gets, time(run))).sum();
+        assert!((taken..taken * 13 / 10).contains(&(charged / 800)), "{charged} for {taken} each");
     }
 
     #[test]

@@ -65,11 +65,14 @@ fn floods_of_plain_commands_share_by_weight() {
         thread::spawn(move || while writer.write_all(&batch).is_ok() {});
         thread::spawn(move || io::copy(&mut reader, &mut io::sink()));
     }
-    assert_one_to_three(|| {
+    let totals = || {
         let counts = rig.server.client().run("MGET tenant:light:n tenant:heavy:n");
         let count = |n: &Value| if n.is_null() { 0 } else { n.text().parse().unwrap() };
         [0, 1].map(|at| count(&counts.items()[at]))
-    });
+    };
+    // Each tenant's cost is learnt from one sample in some 4,000 requests, so the light one's lags.
+    eventually("both costs have been learnt", || totals()[0] > 300_000);
+    assert_one_to_three(totals);
     clients.iter().for_each(|client| client.stream().shutdown(Shutdown::Both).unwrap());
 }
 
