@@ -13,7 +13,7 @@ use cotenant_resp::Request;
 
 use crate::client::{ClientId, Wait};
 use crate::request::Stop;
-use crate::tenant::LocalTenant;
+use crate::tenant::{DatabaseMap, LocalTenant};
 use crate::worker::Worker;
 use crate::worker::task::with;
 pub use big_keys::BigKeys;
@@ -73,9 +73,10 @@ impl Worker {
             self.clients[id].verdict = Some(Verdict::Whole);
             return Ok(None);
         }
+        let databases = tenant.databases();
         let sliced = SlicedRead { client: id, tenant, node, protocol: scope.protocol, read };
         self.clients[id].in_task = true;
-        self.spawn(judge(sliced, is_shared || is_half));
+        self.spawn(judge(sliced, databases, is_shared || is_half));
         Err(Stop::Wait(Wait::Replies))
     }
 
@@ -112,7 +113,7 @@ impl Worker {
     }
 }
 
-async fn judge(sliced: SlicedRead, renews_alert: bool) {
+async fn judge(sliced: SlicedRead, databases: DatabaseMap, renews_alert: bool) {
     let mut reply = None;
     if sliced.is_big().await {
         if renews_alert {
@@ -120,8 +121,10 @@ async fn judge(sliced: SlicedRead, renews_alert: bool) {
         }
         reply = sliced.reply().await;
     }
-    let id = sliced.client;
+    let (id, tenant) = (sliced.client, sliced.tenant);
     with(move |worker| {
+        // After a move or a SWAPDB, what was read may be purged, or another database's.
+        let reply = reply.filter(|_| worker.is_current(&tenant) && tenant.databases() == databases);
         let client = &mut worker.clients[id];
         (client.in_task, client.held_elsewhere) = (false, reply.as_ref().map_or(0, Vec::len));
         client.verdict = Some(reply.map_or(Verdict::Whole, Verdict::Reply));

@@ -123,6 +123,22 @@ fn a_sliced_read_keeps_its_place_in_a_pipeline() {
     assert_eq!(["del", "unlink", "exec"].map(calls), [0, 1, 1]);
 }
 
+#[test]
+fn a_read_that_a_swap_overtakes_shows_no_write_to_another_database() {
+    let rig = Rig::start();
+    let (mut reader, mut writer, _neighbour) = (rig.login("a"), rig.login("a"), rig.login("a1"));
+    for part in 0..20 {
+        store(&mut reader, "HSET h", |n| vec![format!("f{part}-{n}"), "v".into()]);
+    }
+    writer.ok("SELECT 1");
+    reader.write(b"HVALS h\r\n");
+    eventually("the read has begun", || statistic(&rig.server, "hscan", "calls") > 0);
+    writer.ok("SWAPDB 0 1");
+    assert_eq!(writer.run("HSET h written in-database-1").int(), 1);
+    let length = reader.read().items().len();
+    assert!([0, 20 * SIZE].contains(&length), "{length}");
+}
+
 /// Each write gives twenty fields one new value, so a torn read shows two.
 fn read_beside_writers(rig: &Rig, writers: [Client; 2], key: &str) {
     let (mut reader, _neighbour) = (rig.login("a"), rig.login("a1"));
