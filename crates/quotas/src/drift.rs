@@ -14,12 +14,18 @@ const SWING: Amount = Amount { bytes: 2 << 20, keys: 256 };
 pub(crate) struct Odometer {
     level: Option<Amount>,
     pub risen: Amount,
+    /// The growth that falls may have covered: the writes beside each, and the swing after it.
+    pub masked: Amount,
+    charged: Amount,
 }
 
 impl Odometer {
-    pub fn observe(&mut self, held: Amount) {
+    /// `charged` is the running total for all of the pool's tenants.
+    pub fn observe(&mut self, held: Amount, charged: Amount) {
         let level = self.level.unwrap_or(held);
+        let written = charged - std::mem::replace(&mut self.charged, charged);
         self.risen += held - level;
+        self.masked += (level - (held + SWING)).zip(written + SWING, u64::min);
         self.level = Some(level.zip(held, u64::max).zip(held + SWING, u64::min));
     }
 }
@@ -34,17 +40,19 @@ pub(crate) struct Marks {
     /// To all of the pool's tenants.
     pub all_charged: Amount,
     pub risen: Amount,
+    pub masked: Amount,
 }
 
 impl Marks {
     pub fn growth_since(self, then: Self) -> Amount {
         let risen = self.risen - then.risen;
+        let most = risen + (self.masked - then.masked) + SWING;
         if self.guesses != then.guesses {
-            return risen + SWING;
+            return most;
         }
         // What no gateway explains was written straight to a server, and may be anyone's.
         let unexplained = risen - (self.all_charged - then.all_charged);
-        (self.charged - then.charged + unexplained).zip(risen + SWING, u64::min)
+        (self.charged - then.charged + unexplained).zip(most, u64::min)
     }
 }
 
@@ -58,7 +66,7 @@ mod tests {
 
     fn risen(levels: &[u64]) -> Amount {
         let mut odometer = Odometer::default();
-        levels.iter().for_each(|level| odometer.observe(mb(*level)));
+        levels.iter().for_each(|level| odometer.observe(mb(*level), Amount::NONE));
         odometer.risen
     }
 
@@ -69,10 +77,23 @@ mod tests {
     }
 
     #[test]
+    fn repeated_deletes_do_not_hide_a_neighbours_growth() {
+        let (mut odometer, mut others) = (Odometer::default(), 100);
+        for written in 0..20 {
+            others -= if written % 4 == 3 { 20 } else { 0 };
+            odometer.observe(mb(others + written), mb(written));
+            let (charged, Odometer { risen, masked, .. }) = (mb(written), &odometer);
+            let now =
+                Marks { charged, guesses: 0, all_charged: charged, risen: *risen, masked: *masked };
+            assert_eq!(now.growth_since(Marks::default()), charged);
+        }
+    }
+
+    #[test]
     fn growth_is_bounded_by_the_charges_and_by_the_pool() {
         let growth = |charged, guesses, all, risen| {
-            let now =
-                Marks { charged: mb(charged), guesses, all_charged: mb(all), risen: mb(risen) };
+            let (charged, all_charged, risen) = (mb(charged), mb(all), mb(risen));
+            let now = Marks { charged, guesses, all_charged, risen, ..Marks::default() };
             now.growth_since(Marks::default()).bytes >> 20
         };
         assert_eq!(growth(900, 0, 900, 0), 2, "it overwrites");

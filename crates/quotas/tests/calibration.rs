@@ -15,7 +15,7 @@ use cotenant_tenancy::{KeyLayout, Namespace};
 use cotenant_testkit::{Flavor, Server, Value, eventually};
 
 /// A name, how many times to run some Lua, and that Lua. `k` starts a key, and `n` counts.
-const KINDS: [(&str, u32, &str); 16] = [
+const KINDS: [(&str, u32, &str); 17] = [
     ("tiny keys", 34_000, "r('SET', k .. n, n)"),
     ("sorted sets of 200", 20_000, "r('ZADD', k .. n % 100, n, 'm' .. n)"),
     ("tiny keys with TTLs", 20_000, "r('SET', k .. n, 'v', 'EX', 999)"),
@@ -28,6 +28,7 @@ const KINDS: [(&str, u32, &str); 16] = [
     ("one hash", 100_000, "r('HSET', k, n, 'v')"),
     ("sets of 200", 100_000, "r('SADD', k .. n % 500, 'm' .. n)"),
     ("one set", 100_000, "r('SADD', k, 'm' .. n)"),
+    ("sets of 7-byte members", 60_000, "r('SADD', k .. n % 20, 'm' .. 100000 + n)"),
     ("one sorted set", 50_000, "r('ZADD', k, n, 'm' .. n)"),
     ("a list of 4 kB items", 1000, "r('RPUSH', k, v(4200))"),
     ("new streams", 1000, "r('XADD', k .. n, '*', 'f', 'v')"),

@@ -41,6 +41,7 @@ impl Charges {
             guesses: self.guesses_here + self.guesses_elsewhere,
             all_charged: rounds.all_charged,
             risen: rounds.odometer.risen,
+            masked: rounds.odometer.masked,
         }
     }
 }
@@ -87,8 +88,9 @@ impl Book {
     /// call's effect can be seen a round before the call itself is.
     pub fn learn(&mut self, charges: Charges, growth: Amount) {
         let recent = growth + std::mem::replace(&mut self.last_growth, growth);
-        let calls = charges.guesses_here - self.settled_guesses;
-        self.settled_guesses = charges.guesses_here;
+        // A batch that began during the census can end after later charges were settled.
+        let calls = charges.guesses_here.saturating_sub(self.settled_guesses);
+        self.settled_guesses += calls;
         if calls > 0 {
             let each = recent.map(|all| (all + all / 2) / calls);
             self.account.guess.set(self.account.guess.get().zip(each, |old, new| new.max(old / 2)));

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use cotenant_pools::Error;
 use cotenant_tenancy::TenantId;
+use tokio::time::timeout;
 
 use super::book::Charges;
 use super::verdict::Basis;
@@ -19,6 +20,8 @@ use crate::service::Report;
 /// Between rounds, while no tenant writes.
 const IDLE_PERIOD: Duration = Duration::from_secs(1);
 const LEAST_SHARE: u64 = 16 << 10;
+/// One link that is stuck must not keep the whole pool from getting credit.
+const LONGEST_DRAIN: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Rounds {
@@ -72,7 +75,7 @@ impl Accountant {
         }
         let level = self.servers.readings.iter().map(Reading::level).sum();
         let growth = level - mem::replace(&mut self.rounds.level, level);
-        self.rounds.odometer.observe(level);
+        self.rounds.odometer.observe(level, self.rounds.all_charged);
         self.share_out_pool(active.len() as u64);
         self.catch_up_with_feed().await;
 
@@ -110,7 +113,7 @@ impl Accountant {
             active.push((account.id.clone(), is_urgent));
         }
         if must_wait {
-            self.workers.drain(&self.servers.pool().name).await;
+            _ = timeout(LONGEST_DRAIN, self.workers.drain(&self.servers.pool().name)).await;
         }
         report.send(&self.fleet);
         active

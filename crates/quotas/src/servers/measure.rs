@@ -15,6 +15,9 @@ const FIRST_SAMPLES: &[u8] = b"32";
 /// The most members that one call looks at, which takes a server a millisecond or two.
 const SAMPLES: u64 = 32_768;
 const LEAST_MEMBER_BYTES: u64 = 32;
+/// From this reported size of a member on, its rounding is too small a part to ask about.
+const LONG_MEMBER_BYTES: u64 = 128;
+const LENGTH_SAMPLES: &[u8] = b"16";
 
 #[derive(Clone, Debug)]
 pub(crate) struct Measured {
@@ -120,7 +123,7 @@ impl Servers {
         }
         // A key may have changed its type meanwhile, in which case it is measured again.
         let replies = self.try_ask(&questions).await?;
-        let mut replies = Frames::new(&replies).map(count);
+        let (mut replies, mut understated) = (Frames::new(&replies).map(count), Vec::new());
         for (index, kind, model, has_length) in asked {
             let reported = replies.next().flatten();
             let elements = if has_length { replies.nth(1).flatten() } else { None };
@@ -128,6 +131,38 @@ impl Servers {
                 let members = elements.unwrap_or(reported / LEAST_MEMBER_BYTES);
                 self.cost += SAMPLED_MEMBER * members.min(SAMPLES) as u32;
                 measured.bytes = model.allocated_in_parts(&kind, elements.unwrap_or(0), reported);
+                let are_short = |members: &u64| reported / LONG_MEMBER_BYTES < *members;
+                if model.understates_members(&kind) {
+                    understated.extend(elements.filter(are_short).map(|members| (index, members)));
+                }
+            }
+        }
+        self.add_rounding(keys, &understated, measured).await
+    }
+
+    /// Rounding can add a quarter to a set of short members, or nothing: only their lengths tell.
+    /// `sets` has the index of each, and how many members it has.
+    async fn add_rounding(
+        &mut self,
+        keys: &[Name],
+        sets: &[(usize, u64)],
+        measured: &mut [Option<Measured>],
+    ) -> Result<(), Error> {
+        let mut questions = Questions::default();
+        for key in sets.iter().map(|(index, _)| &keys[*index]) {
+            questions.add(key, &[b"CLIENT", b"NO-TOUCH", b"ON"]);
+            questions.add(key, &[b"SRANDMEMBER", key, LENGTH_SAMPLES]);
+        }
+        let replies = self.try_ask(&questions).await?;
+        for (&(index, members), sample) in sets.iter().zip(Frames::new(&replies).skip(1).step_by(2))
+        {
+            let model = self.readings[self.shard_of(&keys[index])].model();
+            let lengths = sample.items().filter_map(Frame::string).map(|it| it.len() as u64);
+            let (sampled, unreported) = lengths.fold((0, 0), |(sampled, bytes), length| {
+                (sampled + 1, bytes + model.unreported_of_member(length))
+            });
+            if let Some(measured) = &mut measured[index] {
+                measured.bytes += members * unreported / u64::max(sampled, 1);
             }
         }
         Ok(())

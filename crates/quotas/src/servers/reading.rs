@@ -13,6 +13,8 @@ use crate::amount::Holding;
 use crate::margin::Capacity;
 
 const SLOTS: u64 = 16_384;
+/// What links a key to the others in its slot. Redis 7.0 includes it in MEMORY USAGE.
+const SLOT_LINKS: u64 = 16;
 /// Tables double, so a key's part of them varies by half. It is charged its part of a table that
 /// has this many keys, and so is only just over half full.
 const TYPICAL_KEYS: u64 = 140_000;
@@ -112,9 +114,12 @@ impl Reading {
 
     /// `slots` is how many it serves, in a cluster.
     fn price_tables(&mut self, slots: Option<u64>) {
+        let reports_links = self.version.is_some_and(|it| it.is_from(7, 0) && !it.is_from(7, 2));
+        let reported = if reports_links && slots.is_some() { SLOT_LINKS } else { 0 };
         let per_key = |keys: u64, expiring: u64, slots| {
             let tables = self.model().tables(keys.max(1), expiring.max(1), slots);
-            (tables.keys.div_ceil(keys.max(1)), tables.expiries.div_ceil(expiring.max(1)))
+            let key = tables.keys.div_ceil(keys.max(1)).saturating_sub(reported);
+            (key, tables.expiries.div_ceil(expiring.max(1)))
         };
         let together = per_key(TYPICAL_KEYS, TYPICAL_KEYS, slots.map(|_| 1));
         let apart = slots.map_or(together, |_| per_key(self.keys, self.expiring, slots));

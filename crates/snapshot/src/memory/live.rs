@@ -36,6 +36,17 @@ impl Model {
         }
     }
 
+    /// Whether short members of this kind of collection are reported without their rounding.
+    pub fn understates_members(&self, kind: &Kind) -> bool {
+        matches!(kind, Kind::Set) && self.unreported_of_member(1) > 0
+    }
+
+    /// What that leaves out, for a member of this length.
+    pub fn unreported_of_member(&self, length: u64) -> u64 {
+        let cost = self.text(length);
+        cost.allocated - cost.reported
+    }
+
     /// For a collection in any other encoding. `elements` is 0 if it is unknown.
     pub fn allocated_in_parts(&self, kind: &Kind, elements: u64, reported: u64) -> u64 {
         let part = match (kind, elements.min(u32::MAX.into())) {
