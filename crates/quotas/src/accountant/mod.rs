@@ -126,6 +126,9 @@ impl Accountant {
         if mem::take(&mut self.must_wake) {
             self.workers.wake();
         }
+        if has_worked && self.is_census_awaited() {
+            return Ok(true);
+        }
         Ok(self.sweep().await? || has_worked)
     }
 

@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::mem;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::{Duration, Instant};
 
 use cotenant_pools::Error;
@@ -245,7 +246,18 @@ impl Accountant {
         Ok(true)
     }
 
+    /// Whether some tenant's writes wait for it.
+    pub(super) fn is_census_awaited(&self) -> bool {
+        self.watches.all.iter().map(|id| &self.books[id]).any(|book| {
+            book.watch.as_ref().is_some_and(|watch| watch.stage == Stage::InCensus)
+                && book.account.is_awaited.load(SeqCst)
+        })
+    }
+
     async fn count_some(&mut self, walk: &mut Walk) -> Result<(), Error> {
+        if self.is_census_awaited() {
+            walk.hurry();
+        }
         let mut keys = walk.step(&mut self.servers).await?;
         keys.retain(|key| {
             let watch = owner(&mut self.books, key).and_then(|book| book.watch.as_ref());

@@ -151,13 +151,15 @@ impl Servers {
         let mut questions = Questions::default();
         for key in sets.iter().map(|(index, _)| &keys[*index]) {
             questions.add(key, &[b"CLIENT", b"NO-TOUCH", b"ON"]);
-            questions.add(key, &[b"SRANDMEMBER", key, LENGTH_SAMPLES]);
+            // SRANDMEMBER would go on with a rehash, and so change what was just measured.
+            questions.add(key, &[b"SSCAN", key, b"0", b"COUNT", LENGTH_SAMPLES]);
         }
         let replies = self.try_ask(&questions).await?;
         for (&(index, members), sample) in sets.iter().zip(Frames::new(&replies).skip(1).step_by(2))
         {
             let model = self.readings[self.shard_of(&keys[index])].model();
-            let lengths = sample.items().filter_map(Frame::string).map(|it| it.len() as u64);
+            let sample = sample.item(1).into_iter().flat_map(Frame::items);
+            let lengths = sample.filter_map(Frame::string).map(|it| it.len() as u64);
             let (sampled, unreported) = lengths.fold((0, 0), |(sampled, bytes), length| {
                 (sampled + 1, bytes + model.unreported_of_member(length))
             });

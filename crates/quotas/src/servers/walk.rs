@@ -29,6 +29,11 @@ impl Walk {
         self.shards.is_empty()
     }
 
+    /// Makes the next step a long one, for when round trips keep a tenant waiting.
+    pub fn hurry(&mut self) {
+        self.step = SPARSE_STEP;
+    }
+
     /// The next few keys, which may be none.
     pub async fn step(&mut self, servers: &mut Servers) -> Result<Vec<Name>, Error> {
         let Some(&shard) = self.shards.last() else { return Ok(Vec::new()) };
