@@ -178,9 +178,11 @@ function scoped.info(request)
   return reply
 end
 
-for name in string.gmatch(is_spread and 'keys dbsize randomkey scan flushdb flushall' or '', '%a+') do
+local refused = is_spread and 'keys dbsize randomkey scan flushdb flushall' or ''
+for name in string.gmatch(refused, '%a+') do
   scoped[name] = function()
-    fail("CROSSSLOT Keys in request don't hash to the same slot: '" .. name .. "' covers every slot")
+    fail("CROSSSLOT Keys in request don't hash to the same slot: '" .. name
+      .. "' covers every slot")
   end
 end
 

@@ -2,7 +2,8 @@
 //!
 //! Stored format: the hash `cotenant:tenants` has a field for each tenant that has used SWAPDB or
 //! CONFIG SET. Its value is `1 <database map> <event classes>`, where 1 is the format's version.
-//! While a flush runs, the field `<tenant> flush` has the stored number of the database, or 16.
+//! While a flush runs, the field `<tenant> flush` has the stored number of the database, or 16,
+//! and then the run id of the server that took the note.
 
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -54,7 +55,8 @@ impl Stored {
 #[derive(Default)]
 pub struct Records {
     pub by_tenant: HashMap<String, Stored>,
-    pub flushes: HashMap<String, u8>,
+    /// The database, and the run id.
+    pub flushes: HashMap<String, (u8, String)>,
     /// Counts this gateway's writes, so that a read which they overtook is ignored.
     writes: u64,
     is_loaded: bool,
@@ -82,13 +84,24 @@ pub async fn store(tenant: &Rc<LocalTenant>, stored: Stored) -> Result<(), Stop>
 /// Notes that a flush of this stored database begins, or that none runs.
 pub async fn note_flush(tenant: &Rc<LocalTenant>, database: Option<u8>) -> Result<(), Stop> {
     let field = format!("{}{FLUSH}", tenant.id);
+    let run_id = keeper_run_id(tenant).await;
     let note = match database {
-        Some(database) => Commands::one(&["HSET", KEY, &field, &database.to_string()]),
+        Some(database) => Commands::one(&["HSET", KEY, &field, &format!("{database} {run_id}")]),
         None => Commands::one(&["HDEL", KEY, &field]),
     };
     write(tenant, note, move |records, id| {
         records.flushes.remove(&id);
-        records.flushes.extend(database.map(|database| (id, database)));
+        records.flushes.extend(database.map(|database| (id, (database, run_id))));
+    })
+    .await
+}
+
+/// Of the server that has the pool's records.
+pub async fn keeper_run_id(tenant: &LocalTenant) -> String {
+    let routes = tenant.routes;
+    with(move |worker| {
+        let node = &worker.nodes[worker.routes[routes].node_of(slot_of(KEY.as_bytes()))];
+        node.facts.as_ref().map(|facts| facts.run_id.clone()).unwrap_or_default()
     })
     .await
 }
@@ -134,7 +147,10 @@ async fn synchronize(pool: &Pool, client: &mut Client, shared: &Shared) -> Resul
     let decoded = all.pairs().try_for_each(|(field, value): (Frame, Frame)| {
         let (field, value) = (field.text()?, value.text()?);
         match field.strip_suffix(FLUSH) {
-            Some(id) => _ = flushes.insert(id.to_owned(), value.parse().ok()?),
+            Some(id) => {
+                let (database, run_id) = value.split_once(' ').unwrap_or((value, ""));
+                flushes.insert(id.to_owned(), (database.parse().ok()?, run_id.to_owned()));
+            }
             None => _ = found.insert(field.to_owned(), Stored::decode(value)?),
         }
         Some(())

@@ -9,7 +9,7 @@ use cotenant_tenancy::DATABASES;
 use super::Stop;
 use super::hold::Hold;
 use super::walk::{Step, Walk};
-use crate::backend::{Commands, Failure, NodeState, Pool, note_flush, read_records};
+use crate::backend::{Commands, Failure, NodeState, Pool, keeper_run_id, note_flush, read_records};
 use crate::messaging::quietly;
 use crate::state::Gate;
 use crate::tenant::LocalTenant;
@@ -92,9 +92,15 @@ impl Worker {
             let (reader, id) = (shared.clone(), tenant.id.clone());
             let noted = shared.control.spawn(async move {
                 read_records(&pool, &reader).await.ok()?;
-                pool.records.lock().flushes.get(id.as_str()).copied()
+                pool.records.lock().flushes.get(id.as_str()).cloned()
             });
-            if let Ok(Some(stored)) = noted.await {
+            let Ok(Some((stored, run_id))) = noted.await else { return };
+            // One shard's failover can lose the note's end while others keep later writes.
+            if tenant.is_on_cluster && run_id != keeper_run_id(&tenant).await {
+                tracing::warn!(tenant = %tenant.id, "dropping the note of a flush that may have ended");
+                let _ = note(&tenant, None).await;
+                hold.spread().await;
+            } else {
                 tracing::info!(tenant = %tenant.id, "ending a flush that was interrupted");
                 let _ = carry_out(&hold, &tenant, stored).await;
             }

@@ -132,3 +132,18 @@ fn nodes_that_announce_host_names_or_no_address_are_reached() {
         });
     }
 }
+
+#[test]
+fn the_note_of_a_flush_is_acted_on_only_by_the_server_that_took_it() {
+    let rig = Rig::on_cluster(Flavor::Redis8, "");
+    let keeper = rig.server.owner(rig.server.slot_of("cotenant:tenants"));
+    let (mut client, mut direct) = (rig.login("a"), rig.server.nodes[keeper].client());
+    for (run_id, left) in [("an-earlier-one".into(), 1), (direct.info("run_id").unwrap(), 0)] {
+        client.ok("SET k v");
+        direct.call(&["HSET", "cotenant:tenants", "a flush", &format!("16 {run_id}")]);
+        eventually("the note is gone", || {
+            direct.call(&["HEXISTS", "cotenant:tenants", "a flush"]).int() == 0
+        });
+        assert_eq!(client.run("EXISTS k").int(), left);
+    }
+}
