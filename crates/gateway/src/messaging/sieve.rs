@@ -87,12 +87,13 @@ impl<L: Copy + Eq + Hash> Sieve<L> {
         let doubted = |(event, verdict): &&mut (Event<L>, _)| {
             event.link == link && *verdict == Verdict::Unknown
         };
+        let has_just_come = self.slots.contains_key(&link);
         for (event, verdict) in self.queue.iter_mut().filter(doubted) {
             let slot = slot_of(&event.key);
             // In a slot that has only just come, it may be from before or after. A write that is
             // reported twice does less harm than one that is not at all.
             let is_real = holdings.arriving.contains(slot)
-                || (holdings.owned.contains(slot) && event.name != b"restore");
+                || (holdings.owned.contains(slot) && !(has_just_come && event.name == b"restore"));
             *verdict = if is_real { Verdict::Real } else { Verdict::Copy };
         }
         self.slots.insert(link, holdings.owned.iter().chain(holdings.arriving.iter()).collect());

@@ -105,7 +105,11 @@ fn a_refusal_never_splits_a_transaction_or_loses_a_select() {
         assert!([0, 1, 53].iter().all(|at| replies[*at] == Value::ok()));
         match &replies[52] {
             Value::Array(results) if results.len() == 50 => committed += 1,
-            Value::Error(text) if text.starts_with("EXECABORT") => aborted += 1,
+            Value::Error(text) if text.starts_with("EXECABORT") => {
+                aborted += 1;
+                // Trying again at once would use up the allowance as it comes.
+                std::thread::sleep(std::time::Duration::from_millis(500));
+            }
             other => panic!("{other:?}"),
         }
     }

@@ -60,8 +60,9 @@ fn a_write_invalidates(
     key: &str,
     between: impl FnOnce(),
 ) {
-    let mut seen = pushes(reader, &format!("GET {key}"));
-    seen.clear();
+    // A flush right after the read ends the tracking of that key too.
+    eventually("the read stands", || pushes(reader, &format!("GET {key}")).is_empty());
+    let mut seen = Vec::new();
     between();
     eventually("the write is taken", || writer.run(&format!("SET {key} v")) == Value::ok());
     eventually("the key is invalidated", || {
