@@ -1,6 +1,6 @@
 //! Moving a cluster's slots, step by step, as `redis-cli --cluster` does.
 
-use crate::{Cluster, Flavor, Value, eventually};
+use crate::{Cluster, Flavor, Server, Value, eventually};
 
 /// A slot that has been marked as moving.
 pub struct SlotMove<'a> {
@@ -82,5 +82,15 @@ impl SlotMove<'_> {
         for node in &self.cluster.nodes {
             node.client().run(&assign);
         }
+        // A node that took the slot before hearing of this epoch would lose it again, keys and all.
+        let epoch = |node: &Server, name: &str| -> Option<u64> {
+            let info = node.client().run("CLUSTER INFO").text();
+            info.lines().find_map(|line| line.strip_prefix(name)?.parse().ok())
+        };
+        let (nodes, to) = (&self.cluster.nodes, self.to);
+        let claimed = epoch(&nodes[to], "cluster_my_epoch:");
+        eventually("every node has heard of the new owner's epoch", || {
+            nodes.iter().all(|node| epoch(node, "cluster_current_epoch:") >= claimed)
+        });
     }
 }
