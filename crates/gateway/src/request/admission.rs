@@ -3,7 +3,7 @@
 //! The fast path asks once before a run of plain commands and reports once after it.
 
 use cotenant_commands::{Action, Command, Flags};
-use cotenant_resp::Request;
+use cotenant_resp::{Request, RequestLimits};
 
 use super::{Stop, refuse};
 use crate::client::ClientId;
@@ -14,7 +14,7 @@ use crate::worker::Worker;
 pub struct Allowance {
     pub requests: u32,
     /// Of one request.
-    pub largest_bytes: usize,
+    pub limits: RequestLimits,
     /// Commands that have any of these flags.
     pub diverted: Flags,
 }
@@ -32,10 +32,9 @@ pub struct Tally<'a> {
 impl Worker {
     #[inline]
     pub(super) fn allowance(&self, tenant: &LocalTenant) -> Allowance {
-        let largest_bytes = self.request_limits(Some(tenant)).bytes;
         Allowance {
             requests: if tenant.gates.are_open() { cotenant_resp::Lookups::MOST } else { 0 },
-            largest_bytes,
+            limits: self.request_limits(Some(tenant)),
             diverted: tenant.fair.big_keys.diverted(),
         }
     }

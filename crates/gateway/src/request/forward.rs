@@ -1,7 +1,7 @@
 //! Putting a client's requests on a link.
 
 use cotenant_commands::{Action, Command, CostClass, Flags, Names, rewrite_command};
-use cotenant_resp::{Encode, Lookups, Request, RequestLimits, RequestParser};
+use cotenant_resp::{Encode, Lookups, Request, RequestParser};
 
 use super::{Aim, Reach, Stop, Tally, Translation};
 use crate::backend::{Handler, LinkId, NodeId, NodeState, Pending};
@@ -48,8 +48,7 @@ impl Worker {
     ) -> Option<usize> {
         let tenant = self.clients[id].session.tenant.as_ref()?;
         let allowance = self.allowance(tenant);
-        let limits =
-            RequestLimits { bytes: allowance.largest_bytes, ..self.request_limits(Some(tenant)) };
+        let limits = allowance.limits;
         let mut aim = Aim::default();
         if ON_CLUSTER {
             let (first, _) = parser.parse(input, limits).ok()?.filter(|(r, _)| !r.is_empty())?;
