@@ -1,28 +1,47 @@
-//! The admin listener. Every route but the health checks needs the bearer token.
+//! The admin listener.
 //!
-//! Each subject has a module with a `routes` function. A refusal is `{"error": "..."}`.
+//! Each subject has a module with a `routes` function. A route can be added only as a `Route`,
+//! which says who may call it.
 
+mod answer;
+mod caller;
+mod guard;
+mod health;
 mod metrics;
 mod migrations;
+mod openapi;
 mod placement;
+mod route;
 mod tenants;
 mod tls;
+mod tokens;
 mod usage;
 
 use std::sync::Arc;
 
-use axum::extract::{Request, State};
 use axum::http::StatusCode;
-use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Json, Router};
 use cotenant_gateway::Gateway;
 use cotenant_tenancy::{PasswordHash, Secret};
 use parking_lot::{Mutex, RwLock};
-use serde_json::json;
 use tokio::net::TcpListener;
+
+use answer::Refusal;
+use route::Route;
+
+fn routes() -> Vec<Route> {
+    let subjects = [
+        health::routes(),
+        metrics::routes(),
+        migrations::routes(),
+        openapi::routes(),
+        placement::routes(),
+        tenants::routes(),
+        tokens::routes(),
+        usage::routes(),
+    ];
+    subjects.into_iter().flatten().collect()
+}
 
 #[derive(Clone)]
 pub struct Admin {
@@ -44,17 +63,7 @@ impl Admin {
     }
 
     pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
-        let routes = Router::new()
-            .merge(metrics::routes())
-            .merge(migrations::routes())
-            .merge(placement::routes())
-            .merge(tenants::routes())
-            .merge(usage::routes())
-            .fallback(async || error(StatusCode::NOT_FOUND, "there is no such route"))
-            .layer(middleware::from_fn_with_state(self.clone(), require_token))
-            .route("/healthz", get(async || "alive\n"))
-            .route("/readyz", get(readiness));
-        match (self.tls.clone(), routes.with_state(self)) {
+        match (self.tls.clone(), guard::router(self, routes())) {
             (None, routes) => axum::serve(listener, routes).await,
             (Some(tls), routes) => axum::serve(tls::TlsPort::new(listener, tls), routes).await,
         }
@@ -62,29 +71,5 @@ impl Admin {
 }
 
 fn error(status: StatusCode, message: &str) -> Response {
-    (status, Json(json!({ "error": message }))).into_response()
-}
-
-async fn require_token(State(admin): State<Admin>, request: Request, next: Next) -> Response {
-    let header = request.headers().get(AUTHORIZATION).map(|header| header.as_bytes());
-    let given = header
-        .and_then(|header| header.split_at_checked("Bearer ".len()))
-        .filter(|(scheme, _)| scheme.eq_ignore_ascii_case(b"Bearer "))
-        .map(|(_, token)| PasswordHash::of(token.trim_ascii()));
-    if given.is_some() && given == *admin.token.read() {
-        return next.run(request).await;
-    }
-    let refusal =
-        error(StatusCode::UNAUTHORIZED, "send the admin token as `Authorization: Bearer TOKEN`");
-    ([(WWW_AUTHENTICATE, "Bearer")], refusal).into_response()
-}
-
-async fn readiness(State(admin): State<Admin>) -> (StatusCode, &'static str) {
-    if admin.gateway.is_draining() {
-        (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
-    } else if admin.gateway.status().pools.iter().any(|pool| pool.up) {
-        (StatusCode::OK, "ready\n")
-    } else {
-        (StatusCode::SERVICE_UNAVAILABLE, "no pool is up\n")
-    }
+    Refusal::new(status, message).into_response()
 }

@@ -1,53 +1,45 @@
 //! Moving a tenant. Any gateway answers, whichever of them runs the job.
 
+use axum::Json;
 use axum::body::Bytes;
 use axum::extract::{Path, State};
-use axum::http::StatusCode;
-use axum::response::{IntoResponse, Response};
-use axum::routing::{get, post};
-use axum::{Json, Router};
+use axum::http::{Method, StatusCode};
+use axum::response::IntoResponse;
 use cotenant_jobs::Error;
 use cotenant_jobs::migration::{self, Order, Place, Registry, Request, Whereabouts};
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use crate::Admin;
+use crate::answer::{Answer, Refusal, parse};
+use crate::route::{Readers, Route};
 
-pub fn routes() -> Router<Admin> {
-    Router::new()
-        .route("/api/v1/tenants/{id}/place", get(whereabouts))
-        .route("/api/v1/tenants/{id}/migration", get(show).post(start))
-        .route("/api/v1/tenants/{id}/migration/preflight", post(preflight))
-        .route("/api/v1/tenants/{id}/migration/{order}", post(order))
+#[rustfmt::skip]
+pub fn routes() -> Vec<Route> {
+    let aimed = |route: Route| {
+        route.field("to", "string", "The pool").field("placement", "string", "pinned or spread")
+            .field("naming", "string", "transparent or prefixed")
+            .field("options", "object", "pace, max_pause_ms, grace_ms, mirror_ms, stop_before_cutover, replace")
+    };
+    let begun = |path, summary, order: fn(&[u8]) -> Result<Order, Refusal>| {
+        let handler = move |admin, id, body: Bytes| give(admin, id, order(&body));
+        Route::change(Method::POST, path, summary, handler).status(StatusCode::ACCEPTED)
+    };
+    vec![
+        Route::read("/api/v1/tenants/{id}/place", Readers::Operators, "Where a tenant's data is", whereabouts),
+        Route::read("/api/v1/tenants/{id}/migration", Readers::Operators, "A tenant's latest move, or null", show),
+        aimed(Route::change(Method::POST, "/api/v1/tenants/{id}/migration", "Start a move", start))
+            .status(StatusCode::ACCEPTED),
+        aimed(Route::change(Method::POST, "/api/v1/tenants/{id}/migration/preflight", "Check a move", preflight)),
+        begun("/api/v1/tenants/{id}/migration/cutover", "Switch to the new pool", cutover)
+            .field("max_pause_ms", "integer", "How long the tenant may be held"),
+        begun("/api/v1/tenants/{id}/migration/abort", "Give up a move", |_| Ok(Order::Abort)),
+        begun("/api/v1/tenants/{id}/migration/purge", "Erase the old copy", |_| Ok(Order::Purge)),
+    ]
 }
-
-struct Refusal(StatusCode, String);
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        crate::error(self.0, &self.1)
-    }
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        let is_final = matches!(error, Error::Failed(_));
-        let status = if is_final { StatusCode::CONFLICT } else { StatusCode::SERVICE_UNAVAILABLE };
-        Self(status, error.to_string())
-    }
-}
-
-type Answer = Result<Response, Refusal>;
 
 fn registry(admin: &Admin, id: &str) -> Result<impl Registry + use<>, Refusal> {
     let found = id.parse().ok().and_then(|id| admin.gateway.migration(&id));
-    found.ok_or_else(|| Refusal(StatusCode::NOT_FOUND, format!("there is no tenant {id:?}")))
-}
-
-fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Refusal> {
-    serde_json::from_slice(if body.is_empty() { b"{}" } else { body }).map_err(|error| {
-        Refusal(StatusCode::BAD_REQUEST, format!("the body is not valid: {error}"))
-    })
+    found.ok_or_else(|| Refusal::no_tenant(id))
 }
 
 async fn destination(
@@ -86,17 +78,15 @@ struct Cutover {
     max_pause_ms: Option<u64>,
 }
 
-async fn order(
+fn cutover(body: &[u8]) -> Result<Order, Refusal> {
+    Ok(Order::CutOver { max_pause_ms: parse::<Cutover>(body)?.max_pause_ms })
+}
+
+async fn give(
     State(admin): State<Admin>,
-    Path((id, order)): Path<(String, String)>,
-    body: Bytes,
+    Path(id): Path<String>,
+    order: Result<Order, Refusal>,
 ) -> Answer {
-    let order = match order.as_str() {
-        "cutover" => Order::CutOver { max_pause_ms: parse::<Cutover>(&body)?.max_pause_ms },
-        "abort" => Order::Abort,
-        "purge" => Order::Purge,
-        _ => return Err(Refusal(StatusCode::NOT_FOUND, "there is no such route".into())),
-    };
-    let record = migration::order(&registry(&admin, &id)?, order).await?;
+    let record = migration::order(&registry(&admin, &id)?, order?).await?;
     Ok((StatusCode::ACCEPTED, Json(record)).into_response())
 }

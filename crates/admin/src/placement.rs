@@ -3,25 +3,37 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Json, Router};
 use cotenant_gateway::{Gateway, TenantStatus};
 use cotenant_jobs::advice::{self, PoolUse, TenantUse};
 use serde_json::json;
 use tokio::task::JoinSet;
 
+use crate::route::{Readers, Route};
 use crate::{Admin, error};
 
 /// Load is that which this gateway sees in so long.
 const WINDOW: Duration = Duration::from_secs(2);
 
-pub fn routes() -> Router<Admin> {
-    Router::new()
-        .route("/api/v1/placement/advice", get(outgrown))
-        .route("/api/v1/placement/drain/{pool}", get(drain))
+pub fn routes() -> Vec<Route> {
+    let routes = [
+        Route::read(
+            "/api/v1/placement/advice",
+            Readers::Operators,
+            "Who has outgrown a pool",
+            outgrown,
+        ),
+        Route::read(
+            "/api/v1/placement/drain/{pool}",
+            Readers::Operators,
+            "How to empty a pool",
+            drain,
+        ),
+    ];
+    routes.map(|route| route.reply("moves", "array", "The moves that it advises")).into()
 }
 
 async fn outgrown(State(admin): State<Admin>) -> Response {

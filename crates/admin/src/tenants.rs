@@ -1,21 +1,34 @@
 //! Tenants and pools as they are now.
 
+use axum::Json;
 use axum::extract::State;
-use axum::routing::get;
-use axum::{Json, Router};
 use serde_json::{Value, json};
 
 use crate::Admin;
+use crate::caller::Caller;
+use crate::route::{Readers, Route};
 
-pub fn routes() -> Router<Admin> {
-    Router::new()
-        .route("/api/v1/tenants", get(tenants))
-        .route("/api/v1/pools", get(pools))
-        .route("/api/v1/state", get(state))
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::read("/api/v1/tenants", Readers::Anyone, "List tenants", tenants).reply(
+            "tenants",
+            "array",
+            "Each with its place, limits and this gateway's counts",
+        ),
+        Route::read("/api/v1/pools", Readers::Operators, "List pools", pools).reply(
+            "pools",
+            "array",
+            "Each with its nodes and their health",
+        ),
+        Route::read("/api/v1/state", Readers::Operators, "Whether the shared state is up", state)
+            .reply("state", "object", "The state pool, its problem if any, and the gateways"),
+    ]
 }
 
-async fn tenants(State(admin): State<Admin>) -> Json<Value> {
-    Json(json!({ "tenants": admin.gateway.status().tenants }))
+async fn tenants(State(admin): State<Admin>, caller: Caller) -> Json<Value> {
+    let (mut tenants, own) = (admin.gateway.status().tenants, caller.tenant());
+    tenants.retain(|tenant| own.is_none() || caller.may_see(tenant.id.as_str()));
+    Json(json!({ "tenants": tenants }))
 }
 
 async fn state(State(admin): State<Admin>) -> Json<Value> {

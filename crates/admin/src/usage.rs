@@ -1,21 +1,41 @@
 //! Bills and slow logs.
 
+use axum::Json;
 use axum::extract::{Path, RawQuery, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use axum::routing::get;
-use axum::{Json, Router};
 use cotenant_gateway::SlowEntry;
 use cotenant_tenancy::TenantId;
 use cotenant_usage::{Grain, Period, Query, unix_seconds};
 use serde_json::{Value, json};
 
+use crate::caller::Caller;
+use crate::route::{Readers, Route};
 use crate::{Admin, error};
 
-pub fn routes() -> Router<Admin> {
-    Router::new()
-        .route("/api/v1/usage", get(usage))
-        .route("/api/v1/tenants/{id}/slowlog", get(slowlog))
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::read(
+            "/api/v1/usage",
+            Readers::Anyone,
+            "Usage and its cost, over all gateways",
+            usage,
+        )
+        .query("month", "Such as 2027-01")
+        .query("from", "The start of the period, in UTC")
+        .query("to", "Its end")
+        .query("by", "total, month, day or hour")
+        .query("tenants", "Ids, with commas between them")
+        .reply("usage", "array", "A line for each tenant and period")
+        .reply("gaps", "array", "What could not be read"),
+        Route::read(
+            "/api/v1/tenants/{id}/slowlog",
+            Readers::OwnTenant,
+            "A tenant's slow log on this gateway",
+            slowlog,
+        )
+        .reply("slowlog", "array", "Newest first"),
+    ]
 }
 
 fn parse(text: &str) -> Result<Query, String> {
@@ -43,11 +63,17 @@ fn parse(text: &str) -> Result<Query, String> {
     })
 }
 
-async fn usage(State(admin): State<Admin>, RawQuery(text): RawQuery) -> Response {
-    let query = match parse(&text.unwrap_or_default()) {
+async fn usage(State(admin): State<Admin>, caller: Caller, RawQuery(text): RawQuery) -> Response {
+    let mut query = match parse(&text.unwrap_or_default()) {
         Ok(query) => query,
         Err(message) => return error(StatusCode::BAD_REQUEST, &message),
     };
+    if let Some(own) = caller.tenant() {
+        if query.tenants.iter().any(|id| id != own) {
+            return error(StatusCode::FORBIDDEN, "a tenant's token shows only its own usage");
+        }
+        query.tenants.insert(own.clone());
+    }
     let mut unknown = query.tenants.clone();
     let report = match admin.gateway.usage(query).await {
         Ok(report) => report,

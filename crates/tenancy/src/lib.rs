@@ -3,11 +3,13 @@
 pub mod config;
 mod id;
 mod namespace;
+mod role;
 mod secret;
 pub mod slots;
 mod units;
 
 pub use id::{InvalidTenantId, TenantId};
 pub use namespace::{DATABASES, KeyLayout, Namespace, Naming, Prefix};
+pub use role::Role;
 pub use secret::{PasswordHash, Secret};
 pub use units::{ByteSize, TimeSpan, UnitError};

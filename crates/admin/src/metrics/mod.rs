@@ -5,14 +5,13 @@ mod text;
 
 use std::time::Instant;
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::header;
 use axum::response::IntoResponse;
-use axum::routing::get;
 use cotenant_gateway::{Incidents, Status, TenantStatus, Totals};
 
 use crate::Admin;
+use crate::route::{Readers, Route};
 pub use chosen::Chosen;
 use text::{Number, Text};
 
@@ -77,8 +76,11 @@ fn by_limit<'a>(
     counts.into_iter().map(|(limit, count)| (*limit, number(*count))).collect()
 }
 
-pub fn routes() -> Router<Admin> {
-    Router::new().route("/metrics", get(prometheus))
+pub fn routes() -> Vec<Route> {
+    vec![
+        Route::read("/metrics", Readers::Operators, "This gateway's metrics", prometheus)
+            .media(text::CONTENT_TYPE),
+    ]
 }
 
 async fn prometheus(State(admin): State<Admin>) -> impl IntoResponse {

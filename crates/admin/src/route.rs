@@ -1,0 +1,118 @@
+//! A route, declared once. Its guard, its entry in the OpenAPI document and its place in the audit
+//! log all follow from the declaration.
+
+use axum::handler::Handler;
+use axum::http::{Method, StatusCode};
+use axum::routing::{MethodFilter, MethodRouter, on};
+
+use crate::Admin;
+
+/// Whose tokens may call a route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Readers {
+    Admins,
+    /// Admin and read-only tokens.
+    Operators,
+    /// Operators, and the tenant that the path's `{id}` names.
+    OwnTenant,
+    /// Every token. The handler must ask its `Caller` what may be shown.
+    Anyone,
+}
+
+pub struct Route {
+    pub about: About,
+    pub handler: MethodRouter<Admin>,
+}
+
+pub struct About {
+    pub method: Method,
+    pub path: &'static str,
+    /// `None` if it needs no token.
+    pub callers: Option<Readers>,
+    pub summary: &'static str,
+    pub query: Vec<Field>,
+    pub body: Vec<Field>,
+    pub reply: Vec<Field>,
+    pub status: StatusCode,
+    /// Of the reply.
+    pub media: &'static str,
+}
+
+pub struct Field {
+    pub name: &'static str,
+    /// A type of JSON Schema.
+    pub kind: &'static str,
+    pub help: &'static str,
+}
+
+pub const JSON: &str = "application/json";
+
+impl Route {
+    pub fn read<T: 'static>(
+        path: &'static str,
+        readers: Readers,
+        summary: &'static str,
+        handler: impl Handler<T, Admin>,
+    ) -> Self {
+        assert!(readers != Readers::OwnTenant || path.contains("{id}"), "{path} names no tenant");
+        Self::new(Method::GET, path, Some(readers), summary, handler)
+    }
+
+    /// For admin tokens only, and written to the audit log.
+    pub fn change<T: 'static>(
+        method: Method,
+        path: &'static str,
+        summary: &'static str,
+        handler: impl Handler<T, Admin>,
+    ) -> Self {
+        assert!(method != Method::GET, "GET {path} must change nothing");
+        Self::new(method, path, Some(Readers::Admins), summary, handler)
+    }
+
+    /// Needs no token: only for static files and health checks.
+    pub fn open<T: 'static>(path: &'static str, handler: impl Handler<T, Admin>) -> Self {
+        assert!(!path.starts_with("/api"), "{path} needs a token");
+        Self::new(Method::GET, path, None, "", handler)
+    }
+
+    fn new<T: 'static>(
+        method: Method,
+        path: &'static str,
+        callers: Option<Readers>,
+        summary: &'static str,
+        handler: impl Handler<T, Admin>,
+    ) -> Self {
+        let filter = MethodFilter::try_from(method.clone()).expect("a standard method");
+        let (query, body, reply) = Default::default();
+        let (status, media) = (StatusCode::OK, JSON);
+        let about = About { method, path, callers, summary, query, body, reply, status, media };
+        Self { about, handler: on(filter, handler) }
+    }
+
+    pub fn query(mut self, name: &'static str, help: &'static str) -> Self {
+        self.about.query.push(Field { name, kind: "string", help });
+        self
+    }
+
+    /// Of the request's JSON body.
+    pub fn field(mut self, name: &'static str, kind: &'static str, help: &'static str) -> Self {
+        self.about.body.push(Field { name, kind, help });
+        self
+    }
+
+    /// A field at the top of the reply.
+    pub fn reply(mut self, name: &'static str, kind: &'static str, help: &'static str) -> Self {
+        self.about.reply.push(Field { name, kind, help });
+        self
+    }
+
+    pub fn status(mut self, status: StatusCode) -> Self {
+        self.about.status = status;
+        self
+    }
+
+    pub fn media(mut self, media: &'static str) -> Self {
+        self.about.media = media;
+        self
+    }
+}
