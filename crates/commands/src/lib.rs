@@ -15,6 +15,7 @@ mod growth;
 mod keys;
 mod overlay;
 pub mod policy;
+mod read_only;
 mod redis6;
 mod reported;
 mod rewrite;

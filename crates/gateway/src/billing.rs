@@ -5,9 +5,9 @@ use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use cotenant_pools::Client;
-use cotenant_tenancy::TenantId;
+
 use cotenant_usage::{
-    Archive, Bill, Query, Reading, Recorder, Report, TooManyLines, Traffic, unix_seconds,
+    Archive, Bill, Payer, Query, Reading, Recorder, Report, TooManyLines, Traffic, unix_seconds,
 };
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
@@ -16,6 +16,7 @@ use tokio::time::{sleep, timeout};
 use crate::directory::Directory;
 use crate::shared::Shared;
 use crate::stats::TenantStats;
+use crate::tenant::Tenant;
 
 /// With the time that a write takes, this is the most that a crash can lose.
 const PERIOD: Duration = Duration::from_secs(3);
@@ -48,7 +49,7 @@ struct Ledger {
 }
 
 struct Account {
-    tenant: TenantId,
+    tenant: Payer,
     tier: Option<String>,
     stats: Arc<TenantStats>,
     recorded: Traffic,
@@ -67,10 +68,10 @@ impl Usage {
         }
     }
 
-    /// To be called with each directory that is published.
-    pub fn follow(&self, directory: &Directory) {
-        self.arrivals.lock().extend(directory.tenants.values().map(|tenant| Account {
-            tenant: tenant.id.clone(),
+    /// To be called with each tenant that is new, or has new settings.
+    pub fn follow<'a>(&self, tenants: impl Iterator<Item = &'a Arc<Tenant>>) {
+        self.arrivals.lock().extend(tenants.map(|tenant| Account {
+            tenant: payer(tenant),
             tier: tenant.settings().tier.clone(),
             stats: tenant.stats.clone(),
             recorded: Traffic::default(),
@@ -101,7 +102,7 @@ impl Usage {
                 (totals.commands, totals.in_bytes, totals.out_bytes);
             let so_far = Traffic { requests, bytes_in, bytes_out };
             let traffic = so_far - std::mem::replace(&mut account.recorded, so_far);
-            let current = directory.tenants.get(&account.tenant);
+            let current = directory.tenants.get(&account.tenant.id);
             let current = current.filter(|tenant| Arc::ptr_eq(&tenant.stats, &account.stats));
             let memory_bytes =
                 current.and_then(|tenant| tenant.memory.used()).map_or(0, |used| used.bytes);
@@ -123,6 +124,10 @@ impl Usage {
             _ => {}
         }
     }
+}
+
+fn payer(tenant: &Tenant) -> Payer {
+    Payer { id: tenant.id.clone(), life: tenant.settings().access.life }
 }
 
 /// Whether there should be a state pool, but none has answered since the gateway started.
@@ -193,7 +198,7 @@ pub async fn report(shared: Arc<Shared>, query: Query) -> Result<Report, TooMany
         );
     }
     for tenant in directory.tenants.values() {
-        bill.list(&tenant.id, tenant.settings().tier.clone());
+        bill.list(payer(tenant), tenant.settings().tier.clone());
     }
     shared.usage.archive.report(bill, shared.state_pool(), unix_seconds()).await
 }

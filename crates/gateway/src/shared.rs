@@ -114,7 +114,7 @@ impl Shared {
     /// To be called whenever the directory has changed.
     fn meter_tenants(&self) {
         let directory = self.directory();
-        self.usage.follow(&directory);
+        self.usage.follow(directory.tenants.values());
         self.roster.follow(&directory);
         self.keep_accounts(&directory);
     }

@@ -2,6 +2,7 @@
 
 pub mod config;
 mod id;
+mod map;
 mod namespace;
 mod role;
 mod secret;
@@ -9,6 +10,7 @@ pub mod slots;
 mod units;
 
 pub use id::{InvalidTenantId, TenantId};
+pub use map::TenantMap;
 pub use namespace::{DATABASES, KeyLayout, Namespace, Naming, Prefix};
 pub use role::Role;
 pub use secret::{PasswordHash, Secret};

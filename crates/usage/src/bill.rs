@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::merge::merge;
 use crate::period::HOUR_SECONDS;
-use crate::{Grain, Hour, Period, Sheet, Traffic};
+use crate::{Grain, Hour, Payer, Period, Sheet, Traffic};
 
 const MAX_LINES: usize = 200_000;
 const GIB: u128 = 1 << 30;
@@ -54,6 +54,8 @@ pub struct Line {
     /// The sum of the three before, as they are printed.
     pub cost: String,
     pub currency: Option<String>,
+    /// Which of the tenants that have had this id, from 1.
+    pub life: u32,
 }
 
 #[derive(Default)]
@@ -68,7 +70,7 @@ struct Sums {
 pub struct Bill {
     query: Query,
     billing: Billing,
-    sums: BTreeMap<(TenantId, Hour), Sums>,
+    sums: BTreeMap<(Payer, Hour), Sums>,
     gaps: BTreeSet<String>,
 }
 
@@ -78,9 +80,9 @@ impl Bill {
     }
 
     /// Gives a tenant its line in a bill of totals, even if it has used nothing.
-    pub fn list(&mut self, tenant: &TenantId, tier: Option<String>) {
-        if self.query.grain == Grain::Total && self.wants(tenant) {
-            self.sums.entry((tenant.clone(), Hour(0))).or_default().tier = tier;
+    pub fn list(&mut self, tenant: Payer, tier: Option<String>) {
+        if self.query.grain == Grain::Total && self.wants(&tenant.id) {
+            self.sums.entry((tenant, Hour(0))).or_default().tier = tier;
         }
     }
 
@@ -104,10 +106,10 @@ impl Bill {
     pub(crate) fn add(&mut self, hour: Hour, sheets: Vec<Sheet>) -> Result<(), TooManyLines> {
         let first = hour.first_of(self.query.grain);
         for (tenant, used) in merge(sheets) {
-            if !self.wants(&tenant) {
+            if !self.wants(&tenant.id) {
                 continue;
             }
-            let prices = self.billing.prices(&tenant, used.tier.as_deref());
+            let prices = self.billing.prices(&tenant.id, used.tier.as_deref());
             let times = |quantity: u64, price: Option<Price>| {
                 u128::from(quantity) * price.map_or(0, |price| price.0.into())
             };
@@ -129,14 +131,15 @@ impl Bill {
     pub(crate) fn finish(self, now_seconds: u64) -> Report {
         let oldest = self.oldest_kept(now_seconds);
         let (Query { period, grain, .. }, places) = (self.query, self.billing.decimals);
-        let line = |((tenant, first), sums): ((TenantId, Hour), Sums)| {
+        let line = |((tenant, first), sums): ((Payer, Hour), Sums)| {
             let step = 10u128.pow(Price::DECIMALS - places);
             let units = [GIB_HOUR, 1_000_000, GIB];
             let costs = [0, 1, 2].map(|at| rounded(sums.products[at], units[at] * step));
             let [memory_cost, requests_cost, traffic_cost] = costs.map(|c| decimal(c, places));
             let part = period.part(first, grain);
             Line {
-                tenant,
+                tenant: tenant.id,
+                life: tenant.life,
                 tier: sums.tier,
                 from: part.from.to_string(),
                 to: part.to.to_string(),

@@ -12,6 +12,7 @@ mod archive;
 mod bill;
 mod folder;
 mod merge;
+mod payer;
 mod period;
 mod pool;
 mod recorder;
@@ -19,6 +20,7 @@ mod sheet;
 
 pub use archive::Archive;
 pub use bill::{Bill, Line, Query, Report, TooManyLines};
+pub use payer::Payer;
 pub use period::{Grain, Hour, InvalidTime, Period, unix_seconds};
 pub use recorder::{Reading, Recorder, Traffic};
 pub use sheet::Sheet;

@@ -7,10 +7,8 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use cotenant_tenancy::TenantId;
-
 use crate::sheet::Row;
-use crate::{Sheet, Traffic};
+use crate::{Payer, Sheet, Traffic};
 
 #[derive(Debug, Default, PartialEq)]
 pub(crate) struct Used {
@@ -20,10 +18,10 @@ pub(crate) struct Used {
 }
 
 /// `sheets` may hold several copies of a sheet.
-pub(crate) fn merge(mut sheets: Vec<Sheet>) -> BTreeMap<TenantId, Used> {
+pub(crate) fn merge(mut sheets: Vec<Sheet>) -> BTreeMap<Payer, Used> {
     sheets.sort_by(|a, b| (&a.id, b.revision).cmp(&(&b.id, a.revision)));
     sheets.dedup_by(|older, newer| older.id == newer.id);
-    let mut rows: BTreeMap<TenantId, Vec<Row>> = BTreeMap::new();
+    let mut rows: BTreeMap<Payer, Vec<Row>> = BTreeMap::new();
     for (tenant, row) in sheets.into_iter().flat_map(|sheet| sheet.rows) {
         rows.entry(tenant).or_default().push(row);
     }

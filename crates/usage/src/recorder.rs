@@ -3,11 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::{AddAssign, Sub};
 
-use cotenant_tenancy::TenantId;
-
 use crate::period::HOUR_SECONDS;
 use crate::sheet::{Row, SheetId};
-use crate::{Hour, Sheet};
+use crate::{Hour, Payer, Sheet};
 
 /// Memory is not billed across a longer silence, such as a jump of the clock.
 const LONGEST_GAP_SECONDS: u64 = 60;
@@ -40,7 +38,7 @@ impl Sub for Traffic {
 }
 
 pub struct Reading {
-    pub tenant: TenantId,
+    pub tenant: Payer,
     pub tier: Option<String>,
     /// Since the reading before.
     pub traffic: Traffic,

@@ -3,15 +3,15 @@
 //! This is a stored format, version 1, the same in a file and in the state pool. The first line is
 //! `cotenant-usage 1 <hour since 1970> <writer> <revision>`. Then comes a JSON object that gives
 //! each tenant `[tier, requests, bytes in, bytes out, byte-seconds of memory, from, to]`, where the
-//! last two are the seconds of the hour between which its memory was watched.
+//! last two are the seconds of the hour between which its memory was watched. The second tenant
+//! to have an id is named `<id>@2`, and so on.
 
 use std::collections::BTreeMap;
 
-use cotenant_tenancy::TenantId;
 use serde::{Deserialize, Serialize};
 
 use crate::period::HOUR_SECONDS;
-use crate::{Hour, Traffic};
+use crate::{Hour, Payer, Traffic};
 
 const START: &str = "cotenant-usage 1";
 
@@ -27,7 +27,7 @@ pub struct Sheet {
     pub(crate) id: SheetId,
     /// Of two copies, the higher holds all that the lower does.
     pub(crate) revision: u64,
-    pub(crate) rows: BTreeMap<TenantId, Row>,
+    pub(crate) rows: BTreeMap<Payer, Row>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Allow and deny lists, of commands, subcommands and ACL categories.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use cotenant_tenancy::config::{Config, Diagnostic, Policy, suggest};
 
@@ -54,13 +54,18 @@ fn covers(name: &str, command: &Command) -> bool {
 
 /// Fails at the first name in a list that is neither a command nor a category.
 pub fn check_names(config: &Config) -> Result<(), Diagnostic> {
-    if config.command_names.is_empty() {
+    check_listed(&config.command_names)
+}
+
+/// Each name comes with the error to give for it.
+pub fn check_listed(names: &BTreeMap<String, Diagnostic>) -> Result<(), Diagnostic> {
+    if names.is_empty() {
         return Ok(());
     }
     let categories = known_commands().values().flat_map(|command| &command.categories);
     let categories = categories.map(|name| format!("@{name}")).chain(["@all".into()]);
     let known: BTreeSet<String> = known_commands().keys().cloned().chain(categories).collect();
-    let unknown = (config.command_names.iter())
+    let unknown = (names.iter())
         .filter(|(name, _)| !known.contains(*name) && !overlay::is_of_reviewed_family(name));
     let Some((name, error)) = unknown.min_by_key(|(_, error)| error.position) else {
         return Ok(());

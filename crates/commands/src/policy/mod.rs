@@ -9,7 +9,7 @@ use cotenant_tenancy::config::Policy;
 
 use crate::{Command, Flags, Table};
 use lists::CommandSet;
-pub use lists::check_names;
+pub use lists::{check_listed, check_names};
 pub use sizes::{element_width, holds_values};
 pub use ttl::{FollowUp, Targets, TtlEffect, TtlPlan};
 

@@ -4,6 +4,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use cotenant_resp::Protocol;
+use cotenant_tenancy::config::Rights;
 use cotenant_tenancy::{PasswordHash, TenantId};
 
 use crate::messaging::{Subscriptions, Tracking};
@@ -29,8 +30,9 @@ pub struct Session {
 
     /// The tenant whose own port it came through.
     pub port_tenant: Option<TenantId>,
-    /// The password that it logged in with. A reload that changes it ends the connection.
+    /// The password that it logged in with. The connection ends when that does.
     pub credential: Option<PasswordHash>,
+    pub rights: Rights,
     pub name: Vec<u8>,
     pub library_name: Vec<u8>,
     pub library_version: Vec<u8>,
@@ -51,6 +53,7 @@ impl Session {
     pub fn is_plain(&self) -> bool {
         self.transaction.is_none()
             && self.replies == Replies::On
+            && self.rights == Rights::Full
             && self.tracking.is_none()
             && (self.subscriptions.is_none() || self.protocol == Protocol::Resp3)
             && self.tenant.as_ref().is_some_and(|tenant| tenant.monitors.load(Relaxed) == 0)

@@ -35,11 +35,12 @@ impl Directory {
     pub fn admits(&self, client: &Client, tenant: &Tenant) -> bool {
         let settings = tenant.settings();
         match self.certified(client) {
+            _ if settings.access.bar.is_some() => false,
             Certified::As(named) => named.id == tenant.id,
             Certified::Nobody => false,
             Certified::Unknown => match client.session.credential {
                 None => client.came_by_open_port(tenant),
-                given => given == settings.password,
+                Some(given) => settings.rights_of(given) == Some(client.session.rights),
             },
         }
     }

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use cotenant_resp::{Encode, Protocol, Request, parse_int};
 use cotenant_tenancy::PasswordHash;
+use cotenant_tenancy::config::{Bar, Rights};
 
 use super::certified::Certified;
 use super::clients::check_name;
@@ -28,10 +29,7 @@ struct Verdict {
 impl Worker {
     pub(super) fn auth(&mut self, id: ClientId, request: Request) -> Result<Answer, Stop> {
         let (user, password) = match request.len() {
-            2 if self
-                .given_tenant(id)
-                .is_some_and(|tenant| tenant.settings().password.is_none()) =>
-            {
+            2 if self.given_tenant(id).is_some_and(|tenant| !tenant.settings().has_passwords()) => {
                 return Err(Stop::error(
                     "ERR AUTH <password> called without any password configured for the default user. \
                      Are you sure your configuration is correct?",
@@ -137,7 +135,19 @@ impl Worker {
     fn log_in_unasked(&mut self, id: ClientId) -> Result<(), Stop> {
         self.catch_up_with_reload();
         let local = self.given_tenant(id).and_then(|tenant| self.local_tenant(&tenant));
-        local.map_or(Ok(()), |local| self.join_tenant(id, local))
+        local.map_or(Ok(()), |local| self.enter(id, local))
+    }
+
+    /// For a client that has shown who it is.
+    fn enter(&mut self, id: ClientId, tenant: Rc<LocalTenant>) -> Result<(), Stop> {
+        match tenant.settings().access.bar {
+            None => self.join_tenant(id, tenant),
+            Some(Bar::Suspended) => Err(Stop::error("NOPERM this tenant is suspended")),
+            Some(Bar::Removing) => Err(Stop::error(WRONG_PASSWORD)),
+            Some(Bar::Invalid(_)) => {
+                Err(Stop::error("ERR backend unavailable: the gateway's log says why"))
+            }
+        }
     }
 
     fn catch_up_with_reload(&mut self) {
@@ -175,10 +185,17 @@ impl Worker {
         let finish = move |worker: &mut Worker| {
             // It may have been moved, or its password changed, while the login was delayed.
             let now = tenant.and_then(|it| worker.directory.tenants.get(&it.id).cloned());
-            let now = now.filter(|now| is_right && now.settings().password == credential);
-            let local = now.and_then(|now| worker.local_tenant(&now));
-            worker.join_tenant(id, local.ok_or_else(|| Stop::error(WRONG_PASSWORD))?)?;
-            worker.clients[id].session.credential = credential;
+            let rights = |now: &Tenant| match credential {
+                Some(given) => now.settings().rights_of(given),
+                None => now.settings().password.is_none().then_some(Rights::Full),
+            };
+            let granted = now
+                .filter(|_| is_right)
+                .and_then(|now| Some((rights(&now)?, worker.local_tenant(&now)?)));
+            let (rights, local) = granted.ok_or_else(|| Stop::error(WRONG_PASSWORD))?;
+            worker.enter(id, local)?;
+            let session = &mut worker.clients[id].session;
+            (session.credential, session.rights) = (credential, rights);
             then(worker)
         };
         if delay.is_zero() {
@@ -217,11 +234,12 @@ impl Worker {
                 own_port.as_ref().is_none_or(|own| *own == tenant.id)
                     && (is_unnamed || is_given(tenant))
             });
-            let (given, credential) =
-                (PasswordHash::of(password), tenant.as_ref().and_then(|t| t.settings().password));
-            let is_right = tenant
-                .as_ref()
-                .is_some_and(|tenant| credential.map_or(is_given(tenant), |hash| hash == given));
+            let (given, settings) =
+                (PasswordHash::of(password), tenant.as_ref().map(|it| it.settings()));
+            let credential = settings.as_ref().and_then(|it| it.rights_of(given)).map(|_| given);
+            let needs_none = settings.is_some_and(|it| it.password.is_none())
+                && tenant.as_deref().is_some_and(is_given);
+            let is_right = credential.is_some() || needs_none;
             Verdict { tenant, credential, is_right }
         });
         let best = verdicts.max_by_key(|verdict| (verdict.is_right, verdict.tenant.is_some()));

@@ -12,7 +12,7 @@ use cotenant_commands::{Action, Command, Script, Table};
 use cotenant_resp::Request;
 use cotenant_scripts::ScriptPolicy;
 use cotenant_tenancy::TenantId;
-use cotenant_tenancy::config::Policy;
+use cotenant_tenancy::config::{Policy, Rights};
 
 use crate::client::ClientId;
 use crate::request::Stop;
@@ -105,7 +105,11 @@ impl Worker {
         command: Command,
         request: Request,
     ) -> Result<(), Stop> {
-        let Err(breach) = tenant.policy.borrow().rules.check(&command, request) else {
+        let checked = match self.clients[id].session.rights {
+            Rights::ReadOnly if !command.only_reads() => Err(Breach::Denied),
+            _ => tenant.policy.borrow().rules.check(&command, request),
+        };
+        let Err(breach) = checked else {
             if command.action == Action::Script(Script::Run) {
                 tenant.warn_of_unchecked_scripts();
             }

@@ -146,9 +146,14 @@ impl Store {
         self.known.lock().records.get(&path(kind, name)).and_then(decode)
     }
 
+    /// Also of a record that has been removed, or cannot be read. 0 if there never was one.
+    pub fn last_version(&self, kind: &str, name: &str) -> u64 {
+        self.known.lock().records.get(&path(kind, name)).map_or(0, |record| record.version)
+    }
+
     pub fn list<T: DeserializeOwned>(&self, kind: &str) -> Vec<(String, Versioned<T>)> {
         let known = self.known.lock();
-        let records = known.records.since(kind, 0);
+        let records = known.records.of_kind(kind);
         records.filter_map(|(name, record)| Some((name.into(), decode(record)?))).collect()
     }
 
@@ -163,7 +168,7 @@ impl Store {
 
     /// The names of the records that were written or removed after a generation.
     pub fn changed_since(&self, kind: &str, generation: u64) -> Vec<String> {
-        self.known.lock().records.since(kind, generation).map(|(name, _)| name.into()).collect()
+        self.known.lock().records.changed_since(kind, generation)
     }
 
     /// Why the last attempt to read the pool failed, if it did.

@@ -25,6 +25,8 @@ pub fn path(kind: &str, name: &str) -> String {
 pub struct Records {
     /// With the generation that last changed each.
     all: BTreeMap<String, (Record, u64)>,
+    /// The path of each, by that generation.
+    by_generation: BTreeMap<u64, String>,
     /// Those of which the pool has an older version, or none.
     unshared: BTreeSet<String>,
     /// Counts changes to this copy.
@@ -40,14 +42,17 @@ impl Records {
         self.all.get(path).map(|(record, _)| record)
     }
 
-    /// The names and records of one kind that changed after a generation.
-    pub fn since(&self, kind: &str, generation: u64) -> impl Iterator<Item = (&str, &Record)> {
+    /// The names of one kind that changed after a generation, without looking at the others.
+    pub fn changed_since(&self, kind: &str, generation: u64) -> Vec<String> {
+        let (start, later) = (path(kind, ""), self.by_generation.range(generation + 1..));
+        later.filter_map(|(_, path)| Some(path.strip_prefix(&start)?.into())).collect()
+    }
+
+    /// The names and records of one kind.
+    pub fn of_kind(&self, kind: &str) -> impl Iterator<Item = (&str, &Record)> {
         let start = path(kind, "");
-        let of_kind =
-            self.all.range(start.clone()..).map_while(move |(path, (record, changed))| {
-                Some((path.strip_prefix(&start)?, record, *changed))
-            });
-        of_kind.filter_map(move |(name, record, at)| (at > generation).then_some((name, record)))
+        let later = self.all.range(start.clone()..);
+        later.map_while(move |(path, (record, _))| Some((path.strip_prefix(&start)?, record)))
     }
 
     pub fn everything(&self) -> Batch {
@@ -87,7 +92,10 @@ impl Records {
 
     fn set(&mut self, path: String, record: Record) {
         self.generation += 1;
-        self.all.insert(path, (record, self.generation));
+        self.by_generation.insert(self.generation, path.clone());
+        if let Some((_, before)) = self.all.insert(path, (record, self.generation)) {
+            self.by_generation.remove(&before);
+        }
     }
 }
 
@@ -110,7 +118,7 @@ mod tests {
         let seen = copy.generation;
         copy.follow_pool(batch(&[("revoked", 1, 1.into()), ("tied", 1, "pool's".into())]), true);
         assert_eq!(copy.unshared(), batch(&newer));
-        assert_eq!(Vec::from_iter(copy.since("k", seen).map(|(name, _)| name)), ["tied"]);
+        assert_eq!(copy.changed_since("k", seen), ["tied"]);
         assert_eq!(copy.absorb(batch(&[("revoked", 1, 1.into())])), 0);
     }
 }

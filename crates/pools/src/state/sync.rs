@@ -56,13 +56,15 @@ impl Store {
         let saving = async {
             let (mut changes, mut problem) = (self.changes(), None);
             loop {
+                let began = Instant::now();
                 let now = self.save().await.err().map(|error| error.to_string());
                 if let Some(error) = now.as_ref().filter(|_| now != problem) {
                     let dir = self.dir.as_ref().map(|dir| dir.display().to_string());
                     tracing::warn!(dir, error, "cannot keep a copy of the state: set `state_dir`");
                 }
                 problem = now;
-                sleep(Duration::from_millis(100)).await;
+                // The whole copy is written each time, so a large one is written less often.
+                sleep((began.elapsed() * 10).clamp(POLL / 5, POLL * 10)).await;
                 let _ = timeout(POLL * 4, changes.changed()).await;
             }
         };

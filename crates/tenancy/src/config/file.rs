@@ -49,6 +49,9 @@ pub(super) struct AdminSection {
     pub token_env: Setting<String>,
     pub token_file: Setting<PathBuf>,
     pub tls: Option<super::tls::AdminTlsSection>,
+    #[serde(default)]
+    pub tokens: super::tokens::TokenSections,
+    pub tenant_url: Setting<String>,
 }
 
 #[derive(Default, Deserialize)]

@@ -1,5 +1,6 @@
 //! The configuration: checked, with secrets read and tier defaults applied.
 
+mod access;
 mod admin_access;
 mod billing;
 mod diagnostic;
@@ -9,27 +10,33 @@ mod policy;
 mod rates;
 mod replicas;
 mod resolve;
+mod run_time;
 mod scripts;
 mod secrets;
 mod state;
 mod tls;
+mod tokens;
 mod values;
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
+pub use access::{Access, Bar, Rights};
 pub use billing::{Billing, Price, Prices};
 pub use diagnostic::{Diagnostic, Source, parse_toml, suggest};
 use kafka::{KafkaSection, KafkaTenantSection};
 pub use policy::{Policy, TtlRule};
 pub use rates::Rates;
 pub use replicas::ReplicaReads;
+pub use run_time::{Settings, Written};
 pub use scripts::{ScriptUser, Scripts};
 pub use secrets::SecretSetting;
 pub use state::State;
 pub use tls::{ClientTls, KeyPair, PemFile, ServerTls, client_name};
+pub use tokens::Token;
 pub use values::{Endpoint, Placement, Verify, WhenFull, WhenOverRate};
 
 use crate::{ByteSize, Naming, PasswordHash, Secret, TenantId};
@@ -41,6 +48,7 @@ pub struct Config {
     pub workers: Option<usize>,
     pub state: State,
     pub admin: Option<Admin>,
+    pub tokens: Vec<Token>,
     pub tls: Option<ServerTls>,
     pub limits: Limits,
     /// How many tenants get metrics of their own.
@@ -51,7 +59,9 @@ pub struct Config {
     pub command_names: BTreeMap<String, Diagnostic>,
     pub pools: BTreeMap<String, Pool>,
     pub tiers: BTreeMap<String, Tier>,
+    /// As the file declares them. A gateway also has those that the API added, and its changes.
     pub tenants: BTreeMap<TenantId, Tenant>,
+    pub written: Arc<Written>,
     pub kafka: Option<KafkaSection>,
     /// Settings that are accepted but do not do all that they say.
     pub warnings: Vec<Diagnostic>,
@@ -75,6 +85,8 @@ impl Config {
 pub struct Admin {
     pub listen: SocketAddr,
     pub token: Secret,
+    /// Where tenants reach the gateways, and whether by TLS.
+    pub tenant_url: Option<(Endpoint, bool)>,
     pub tls: Option<ServerTls>,
 }
 
@@ -149,6 +161,7 @@ pub struct Tier {
 pub struct Tenant {
     /// `None` for a tenant that is reached only through its own loopback port, or only uses Kafka.
     pub password: Option<PasswordHash>,
+    pub access: Access,
     /// A client whose certificate has one of these names needs no password.
     pub client_names: Vec<String>,
     /// Whether its own port takes TLS.

@@ -60,11 +60,13 @@ pub(super) fn config(source: &Source, file: File) -> Result<Config> {
     }
 
     warnings.sort_by_key(|warning| warning.position);
+    let admin = file.admin.as_ref().map(|section| admin(source, section)).transpose()?;
     Ok(Config {
         listen: value(&file.listen).map(|listen| listen.0),
         workers: value(&file.workers).map(|workers| workers.get() as usize),
         state: super::state::resolve(source, &file, &pools)?,
-        admin: file.admin.as_ref().map(|section| admin(source, section)).transpose()?,
+        tokens: super::tokens::resolve(source, &file, admin.as_ref().map(|admin| &admin.token))?,
+        admin,
         tls: file.tls.as_ref().map(|section| section.resolve(source)).transpose()?,
         limits: limits(source, &file.limits)?,
         metrics_tenants: file.metrics.max_tenants.unwrap_or(500),
@@ -73,6 +75,7 @@ pub(super) fn config(source: &Source, file: File) -> Result<Config> {
         pools,
         tiers: file.tiers.into_iter().map(|(name, section)| (name, tier(section))).collect(),
         tenants,
+        written: super::Written::read(source)?.into(),
         kafka: file.kafka,
         warnings,
     })
@@ -128,15 +131,22 @@ fn check_addresses(source: &Source, file: &File) -> Result<()> {
 }
 
 pub(super) fn admin(source: &Source, section: &Spanned<AdminSection>) -> Result<Admin> {
-    let AdminSection { listen, token, token_env, token_file, tls } = section.get_ref();
+    let AdminSection { listen, token, token_env, token_file, tls, .. } = section.get_ref();
     let token = SecretSetting { name: "token", inline: token, env: token_env, file: token_file };
     let token = token.read(source)?.ok_or_else(|| {
         (source.at(section.span(), "the admin listener has no token"))
             .help("add `token`, `token_env` or `token_file`")
     })?;
     let listen = value(listen).map_or((Ipv4Addr::LOCALHOST, 9380).into(), |listen| listen.0);
+    let tenant_url = section.get_ref().tenant_url.as_ref().map(|text| {
+        let url = ServerUrl::parse(text.get_ref()).ok();
+        let url = url.filter(|url| url.username.is_none() && url.password.is_none());
+        let form = "expected a URL without a login, such as \"rediss://cache.example.com:6380\"";
+        url.map(|url| (url.endpoint, url.tls)).ok_or_else(|| source.at(text.span(), form))
+    });
     Ok(Admin {
         listen,
+        tenant_url: tenant_url.transpose()?,
         token: token.into_inner(),
         tls: tls.as_ref().map(|tls| tls.resolve(source)),
     })
@@ -246,7 +256,7 @@ fn tier(section: TierSection) -> Tier {
     Tier { pools: pools.into_iter().map(Spanned::into_inner).collect(), kafka: section.kafka }
 }
 
-fn tenant(
+pub(super) fn tenant(
     source: &Source,
     file: &File,
     pools: &BTreeMap<String, Pool>,
@@ -288,6 +298,7 @@ fn tenant(
     }
     Ok(Tenant {
         password,
+        access: super::Access::default(),
         pools: first_placement(source, pools, id.span(), own, tier)?,
         client_names: super::tls::client_names(own),
         tls: value(&own.tls).unwrap_or(file.tls.is_some()),

@@ -38,7 +38,8 @@ impl Census {
             let info = client.call_on(server, &Commands::one(&["INFO", "memory"])).await?;
             self.is_nearly_full |= is_nearly_full(&String::from_utf8_lossy(&info));
             let mut cursor = b"0".to_vec();
-            for _ in 0..PAGES.div_ceil(layout.shards.len()) {
+            let pages = if tenants.is_empty() { 0 } else { PAGES.div_ceil(layout.shards.len()) };
+            for _ in 0..pages {
                 let scan = [b"SCAN", &cursor[..], b"MATCH", b"tenant:*", b"COUNT", b"1000"];
                 let reply = client.call_on(server, &Commands::one(&scan)).await?;
                 let [page] = Error::check_all(&reply)?;

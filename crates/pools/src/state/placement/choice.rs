@@ -49,7 +49,7 @@ impl Survey {
         }
     }
 
-    fn fresh(&self, wishes: &[Place]) -> Result<Place, String> {
+    pub fn fresh(&self, wishes: &[Place]) -> Result<Place, String> {
         let occupants = |place: &Place| self.occupants.get(&place.pool).copied().unwrap_or(0);
         let census = |place: &Place| self.censuses.get(&place.pool);
         let is_bare = |place: &Place| place.layout == KeyLayout::Bare;

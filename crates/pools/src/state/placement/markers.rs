@@ -1,7 +1,8 @@
 //! Owner markers: each tenant's placement, kept beside its data so that it shares its fate.
 //!
 //! Stored format 1: the hash `cotenant:owners` has a field for each tenant, in JSON. A tenant that
-//! has moved has one on every shared pool. The field `@stamp` changes with each write.
+//! has moved has one on every shared pool. The field `@stamp` changes with each write
+//! but that of a first marker for a tenant added at run time.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::timeout;
 
 use super::Place;
+use crate::state::table::json;
 use crate::{Client, Error, Pool};
 
 const KEY: &str = "cotenant:owners";
@@ -84,14 +86,29 @@ impl Markers {
     }
 
     pub async fn write(&self, markers: &[(TenantId, Marker)]) -> Result<(), Error> {
-        let stamp = rand::random::<u64>().to_string();
-        let mut command = vec!["HSET".into(), KEY.into(), STAMP.into(), stamp];
+        let mut command = vec!["HSET".into(), KEY.into(), STAMP.into(), new_stamp()];
         for (tenant, marker) in markers {
-            let json = serde_json::to_string(marker).expect("a marker has text for keys");
-            command.extend([tenant.to_string(), json]);
+            command.extend([tenant.to_string(), json(marker)]);
         }
         call(&mut *self.client.lock().await, &command).await.map(drop)
     }
+
+    /// Leaves the stamp, so that no gateway reads all markers again. There must be one, for the
+    /// loss of the hash to be noticed.
+    pub async fn add(&self, tenant: &TenantId, marker: &Marker) -> Result<(), Error> {
+        let client = &mut *self.client.lock().await;
+        call(client, &["HSETNX", KEY, tenant.as_str(), &json(marker)]).await?;
+        call(client, &["HSETNX", KEY, STAMP, &new_stamp()]).await.map(drop)
+    }
+
+    pub async fn remove(&self, tenant: &TenantId) -> Result<(), Error> {
+        call(&mut *self.client.lock().await, &["HDEL", KEY, tenant.as_str()]).await?;
+        self.write(&[]).await
+    }
+}
+
+fn new_stamp() -> String {
+    rand::random::<u64>().to_string()
 }
 
 /// For a pool that the file calls exclusive, but that may once have been shared. Its tenant can

@@ -5,6 +5,7 @@
 
 mod census;
 mod choice;
+mod enrolment;
 mod judge;
 mod markers;
 mod place;
@@ -44,6 +45,7 @@ pub enum Verdict {
 }
 
 /// One version of the file, with its pools.
+#[derive(Clone)]
 struct Plan {
     settings: BTreeMap<String, config::Pool>,
     pools: BTreeMap<String, Arc<Pool>>,
@@ -109,10 +111,8 @@ impl Placer {
             (name.clone(), kept.unwrap_or_else(|| Markers::new(pool.clone()).into()))
         });
         let markers: BTreeMap<_, _> = markers.collect();
-        let wishes = file.tenants.iter().map(|(id, tenant)| {
-            let places = tenant.pools.iter().map(|it| Place::on(it, &pools[it].settings, tenant));
-            (id.clone(), Vec::from_iter(places))
-        });
+        let wishes =
+            file.tenants.iter().map(|(id, tenant)| (id.clone(), wishes_of(tenant, &pools)));
         let wishes: BTreeMap<_, _> = wishes.filter(|(_, places)| !places.is_empty()).collect();
 
         let mut readers = JoinSet::new();
@@ -220,7 +220,8 @@ impl Placer {
                 _ => None,
             };
             let Some(verdict) = self.weigh(id, &plan, &seen, confirmed) else {
-                findings.unknown.insert(id.clone());
+                // Only its removal takes a record away, and that is about to be taken up.
+                findings.unknown.extend(confirmed.is_none().then(|| id.clone()));
                 continue;
             };
             findings.unknown.remove(id);
@@ -285,6 +286,14 @@ impl Findings {
             self.decide(&id, Verdict::Refused(why));
         }
     }
+}
+
+fn wishes_of(tenant: &config::Tenant, pools: &BTreeMap<String, Arc<Pool>>) -> Vec<Place> {
+    tenant
+        .pools
+        .iter()
+        .filter_map(|it| Some(Place::on(it, &pools.get(it)?.settings, tenant)))
+        .collect()
 }
 
 async fn keep_reading(markers: Arc<Markers>, news: watch::Sender<()>) {

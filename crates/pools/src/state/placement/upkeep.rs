@@ -17,7 +17,7 @@ const RETRY: Duration = Duration::from_secs(1);
 /// For tenants that could not be placed, if nothing seems to have changed.
 const PLACE_AGAIN: Duration = Duration::from_secs(10);
 /// The one record of this kind is written with every choice, so that each knows all earlier ones.
-const TURN: &str = "placing";
+pub(super) const TURN: &str = "placing";
 
 impl Placer {
     /// For as long as it is polled.
