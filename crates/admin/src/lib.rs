@@ -7,6 +7,7 @@ mod answer;
 mod caller;
 mod guard;
 mod health;
+mod jobs;
 mod metrics;
 mod migrations;
 mod openapi;
@@ -32,6 +33,7 @@ use route::Route;
 fn routes() -> Vec<Route> {
     let subjects = [
         health::routes(),
+        jobs::routes(),
         metrics::routes(),
         migrations::routes(),
         openapi::routes(),

@@ -4,6 +4,7 @@ mod admin_client;
 mod analysis;
 mod confirm;
 mod gateway;
+mod job;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod key;
@@ -34,6 +35,9 @@ enum Command {
     /// Repair big keys while they are in use
     #[command(subcommand)]
     Key(Box<key::Command>),
+    /// Follow, pause or cancel background work
+    #[command(subcommand)]
+    Job(Box<job::Command>),
     /// Move a tenant to another pool while it is in use
     Migrate(Box<migrate::Flags>),
     /// Many tenants on a shared Kafka topic
@@ -49,6 +53,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Gateway(command) => gateway::run(command),
         Command::Tenant(command) => tenant::run(*command),
         Command::Key(command) => key::run(*command),
+        Command::Job(command) => job::run(*command),
         Command::Migrate(flags) => migrate::run(&flags),
         #[cfg(feature = "kafka")]
         Command::Kafka(command) => kafka::run(*command),

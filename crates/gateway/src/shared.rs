@@ -48,6 +48,7 @@ pub struct Shared {
     /// Slows logins under names that no tenant has, just like those under real ones.
     pub unknown_logins: LoginThrottle,
     pub schedulers: Schedulers,
+    pub splits: crate::split::Followed,
 }
 
 pub struct Mailbox {
@@ -105,6 +106,7 @@ impl Shared {
             disconnects: Mutex::default(),
             unknown_logins: LoginThrottle::default(),
             schedulers: Schedulers::default(),
+            splits: Default::default(),
         });
         shared.meter_tenants();
 

@@ -19,6 +19,7 @@ use crate::messaging::ExtraListeners;
 use crate::moving::Moving;
 use crate::policy::Prepared;
 use crate::scripts::{LocalScripts, TenantScripts};
+use crate::split::Splits;
 use crate::state::{Gates, Standing};
 use crate::stats::{Counts, TenantStats};
 
@@ -40,6 +41,7 @@ pub struct Tenant {
     pub extra_listeners: ExtraListeners,
     pub gates: Gates,
     pub moving: Moving,
+    pub splits: Splits,
     /// Set while one client may go on sending a large request although memory is short.
     pub uploading: AtomicBool,
     pub clients: AtomicUsize,
@@ -79,6 +81,7 @@ impl Tenant {
             standing: Mutex::default(),
             gates: Gates::unplaced(),
             moving: Moving::default(),
+            splits: Splits::default(),
             uploading: false.into(),
             clients: 0.into(),
             links: Arc::default(),

@@ -10,6 +10,8 @@ use cotenant_tenancy::config::{Endpoint, Topology};
 use cotenant_tenancy::slots::slot_of;
 use cotenant_tenancy::{DATABASES, KeyLayout, Namespace, Naming, TenantId};
 
+use tokio::time::Instant;
+
 use crate::pace::Pacer;
 use crate::{Error, Pace, Result};
 
@@ -24,7 +26,7 @@ pub type Lease = Arc<dyn Fn() -> bool + Send + Sync>;
 pub struct Keyspace {
     pub(crate) pool: Arc<Pool>,
     pub(crate) tenant: TenantId,
-    pub(crate) namespace: Namespace,
+    pub(crate) namespace: Arc<Namespace>,
     pub(crate) databases: Databases,
     pub(crate) pacer: Pacer,
     /// Of its primaries, without repeats, once `learn_versions` has run.
@@ -39,7 +41,7 @@ impl Keyspace {
         Self {
             pool,
             tenant: tenant.clone(),
-            namespace: Namespace::new(tenant, naming, layout),
+            namespace: Namespace::new(tenant, naming, layout).into(),
             databases: UNSWAPPED,
             pacer: Pacer::new(Pace::default()),
             versions: Vec::new(),
@@ -50,6 +52,12 @@ impl Keyspace {
 
     pub fn at_pace(mut self, pace: Pace) -> Self {
         self.pacer.pace = pace;
+        self
+    }
+
+    /// It then rests longer while a server is slow to answer.
+    pub fn minding_latency(mut self) -> Self {
+        self.pacer.mind_latency();
         self
     }
 
@@ -124,8 +132,9 @@ impl Keyspace {
             return Ok(Replies::default());
         }
         self.pacer.wait().await;
+        let sent_at = Instant::now();
         let replies = self.client(database).scatter(&batch.slots, &batch.commands).await?;
-        self.checked(&batch.commands, replies)
+        self.checked(&batch.commands, sent_at, replies)
     }
 
     /// Sends commands to one server, and fails if any is refused.
@@ -136,8 +145,9 @@ impl Keyspace {
         commands: &Commands,
     ) -> Result<Replies> {
         self.pacer.wait().await;
+        let sent_at = Instant::now();
         let replies = self.client(database).call_on(at, commands).await?;
-        self.checked(commands, replies)
+        self.checked(commands, sent_at, replies)
     }
 
     /// For a question that a managed service may withhold. A refusal is among the replies.
@@ -145,14 +155,20 @@ impl Keyspace {
         Ok(Replies(self.client(0).call_on(at, commands).await?))
     }
 
-    fn checked(&mut self, commands: &Commands, replies: Vec<u8>) -> Result<Replies> {
+    fn checked(
+        &mut self,
+        commands: &Commands,
+        sent_at: Instant,
+        replies: Vec<u8>,
+    ) -> Result<Replies> {
         self.pacer.charge(commands.count, commands.bytes.len() + replies.len(), 0);
+        self.pacer.note_latency(sent_at);
         Frames::new(&replies)
             .try_for_each(|reply| Error::check(reply, &self.pool.name).map(drop))?;
         Ok(Replies(replies))
     }
 
-    fn client(&mut self, database: u8) -> &mut Client {
+    pub(crate) fn client(&mut self, database: u8) -> &mut Client {
         let own = if self.is_exclusive() { database } else { 0 };
         self.clients.entry(own).or_insert_with(|| {
             let mut client = self.pool.client();

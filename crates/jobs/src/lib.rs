@@ -10,6 +10,7 @@ mod compare;
 mod effects;
 mod error;
 mod info;
+pub mod job;
 mod journal;
 pub mod keys;
 mod keyspace;

@@ -4,6 +4,8 @@ local context, on_select = ...
 
 local room, visible, stored, channels, restores, rules, databases =
   string.match(context, '^1 (%S*) %d+ %d+ %S* (%S*) (%S*) (%S*) (%S*) (%S*) (.*)')
+local split_keys = string.sub(databases, -1) == ',' and string.match(databases, ' (,%S*)$')
+if split_keys then databases = string.sub(databases, 1, -#split_keys - 2) end
 local scope = { visible = visible, stored = stored, channels = channels, databases = databases }
 
 local function fail(text) error({ err = text }) end
@@ -35,6 +37,9 @@ local function store(name, under)
     fail("NOPERM this tenant's names must start with '" .. visible .. "'")
   end
   local key = (under or scope.stored) .. string.sub(name, #visible + 1)
+  if split_keys and not under and string.find(split_keys, redis.sha1hex(key), 1, true) then
+    fail('SPLITKEY A script cannot be used on a split key')
+  end
   if ttls then ttls.note(name, key) end
   return key
 end
@@ -132,7 +137,9 @@ end
 
 local scoped
 local function perform(request, name, action, form, a, b, c)
-  if action == 'scoped' then
+  if split_keys and (name == 'flushdb' or name == 'flushall') then
+    fail('SPLITKEY A flush in a script cannot be used on a split key')
+  elseif action == 'scoped' then
     scoped = scoped or SCOPED(scope, {
       fail = fail, send = send, text = text, keyword = keyword, integer = integer, store = store,
       show = show, on_select = on_select,

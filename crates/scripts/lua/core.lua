@@ -120,6 +120,7 @@ local function run(body, keys, args)
   if #keys > 0 and string.sub(keys[#keys], 1, #stored) ~= stored then keys[#keys] = nil end
   for index = 1, #keys do keys[index] = visible .. string.sub(keys[index], #stored + 1) end
   prefix = visible == '' and policy == '' and room == '' and stored or nil
+  if string.sub(context, -1) == ',' then prefix = nil end
   budget, cotenant_ticks, started = budget + 0, 400, clock()
   checked, heap, spent, general, sandbox, failed_at = started, nil, nil, nil, nil, nil
   first_time = nil

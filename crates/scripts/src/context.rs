@@ -2,7 +2,8 @@
 //!
 //! Stored libraries read this, so it is a stored format. Its fields are separated by spaces:
 //! `1 <room> <budget in ms> <latest start> <outside key> <visible> <stored> <channels> <restores>
-//! <policy>`, then the prefix of each database.
+//! <policy>`, then the prefix of each database. If the tenant has split keys, a last word has the
+//! SHA-1 of each one's stored name, between commas.
 
 use std::time::Duration;
 

@@ -48,6 +48,9 @@ pub trait Backend {
 
     fn sleep(&mut self, delay: Duration) -> impl Future<Output = ()>;
 
+    /// Is told of each member of a bucket that the next batch may write.
+    fn will_write(&mut self, _bucket: &[u8], _member: &[u8]) {}
+
     /// Fails if the reply is no longer wanted, or may not grow to this size.
     fn keep_going(&mut self, held_bytes: usize) -> impl Future<Output = Result<()>>;
 }

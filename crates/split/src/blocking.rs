@@ -1,6 +1,8 @@
 //! Pops that name their key in the reply, and may wait for it.
 //!
-//! A split key is never empty, so they wait only if it has just gone. They then look at intervals.
+//! A split key is never empty, so they wait only if it has just gone. The name is then an
+//! ordinary one again, and the reply is empty: the caller starts the request anew, in the usual way.
+//! Only while a split has yet to take the key over do they look at intervals.
 
 use std::time::{Duration, Instant};
 
@@ -45,6 +47,9 @@ impl<B: Backend> Session<'_, B> {
             }
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 return Ok(encoded(|out| out.null_array(call.protocol)));
+            }
+            if self.fresh_view().await?.is_over {
+                return Ok(Vec::new());
             }
             self.backend.sleep(pause).await;
             self.backend.keep_going(0).await?;

@@ -40,16 +40,26 @@ pub(crate) enum Effect {
     Update,
 }
 
-impl Op {
-    /// Whether the reply shows that the member was there, and so its bucket.
-    fn has_found(&self, reply: Frame) -> bool {
-        let reply = reply.item(0).unwrap_or(reply);
-        match self.effect {
+impl Effect {
+    /// Whether a write's reply is right even if its bucket has been lost. A read's never is: see
+    /// `volley`.
+    pub fn has_found(self, reply: Frame) -> bool {
+        match self {
             _ if reply.error().is_some() => true,
-            Effect::Put => reply.int() == Some(0),
-            _ => !reply.is_null() && !matches!(reply.int(), Some(0 | -2)),
+            Self::Put => reply.int() == Some(0),
+            Self::Remove => reply.int() == Some(1),
+            Self::Read | Self::Update => false,
         }
     }
+}
+
+/// A reply that does not show that its bucket was there.
+pub(crate) struct Unproven {
+    /// The caller's number for it.
+    pub at: usize,
+    pub bucket: usize,
+    pub effect: Effect,
+    pub reply: Bytes,
 }
 
 /// A script that starts with door.lua, and its own arguments.
@@ -83,13 +93,18 @@ impl View {
     }
 }
 
-fn is_turned_away(reply: &[u8]) -> bool {
+/// For the reply to a probe.
+pub(crate) fn is_sentinel(reply: Frame) -> bool {
+    !reply.is_null() && reply.error().is_none() && reply.int() != Some(0)
+}
+
+pub(crate) fn is_turned_away(reply: &[u8]) -> bool {
     reply.starts_with(b"-WRONGTYPE") || reply.starts_with(b"-ERR WRONGTYPE")
 }
 
 impl<B: Backend> Session<'_, B> {
     fn probe(&self) -> &'static str {
-        self.kind.pick(["HEXISTS", "SISMEMBER", "ZSCORE", ""])
+        self.kind.probe_verb()
     }
 
     fn add_question(&self, batch: &mut Batch, way: Way, bucket: usize, question: &Question) {
@@ -217,27 +232,31 @@ impl<B: Backend> Session<'_, B> {
                     sent.push((at, bucket, self.add_op(&mut batch, way, bucket, op)));
                 }
             }
+            let is_plain_read = |(at, _, is_checked): &&(usize, usize, bool)| {
+                !is_checked && ops[*at].effect == Effect::Read
+            };
+            let mut proven = BTreeSet::from_iter(sent.iter().filter(is_plain_read).map(|it| it.1));
+            self.add_probes(&mut batch, way.layout, &proven);
             let replies = self.backend.send(&batch).await?;
             let is_timely = Instant::now() < view.good_until;
+            let mut probes = Frames::new(&replies).skip(sent.len());
+            proven.retain(|_| probes.next().is_some_and(is_sentinel));
             let (mut refused, mut unproven) = (BTreeSet::new(), Vec::new());
             for ((at, bucket, is_checked), reply) in sent.into_iter().zip(Frames::new(&replies)) {
+                let effect = ops[at].effect;
                 if is_turned_away(reply.raw()) {
                     refused.insert(bucket);
-                } else if is_checked || is_timely && ops[at].has_found(reply) {
+                } else if is_checked
+                    || proven.contains(&bucket)
+                    || is_timely && effect.has_found(reply)
+                {
                     done[at] = Some(Ok(reply.raw().to_vec()));
                 } else {
-                    unproven.push((at, bucket, reply.raw()));
+                    unproven.push(Unproven { at, bucket, effect, reply: reply.raw().into() });
                 }
             }
-            let missing = self.missing(&view, unproven.iter().map(|it| it.1).collect()).await?;
-            let is_lost = !missing.is_empty() && self.fresh_view().await?.layout == way.layout;
-            for (at, bucket, reply) in unproven {
-                done[at] = match missing.contains(&bucket) {
-                    true if is_lost => Some(Err(Error::Lost)),
-                    true if ops[at].effect == Effect::Read => None,
-                    true if !is_timely => Some(Err(Error::Uncertain)),
-                    _ => Some(Ok(reply.to_vec())),
-                };
+            for (at, verdict) in self.prove(&view, is_timely, unproven).await {
+                done[at] = verdict;
             }
             if done.iter().all(Option::is_some) {
                 return Ok(());
@@ -247,10 +266,46 @@ impl<B: Backend> Session<'_, B> {
         }
     }
 
+    /// What each comes to. `None` is for a read that must be made again.
+    pub(crate) async fn prove(
+        &mut self,
+        view: &View,
+        is_timely: bool,
+        unproven: Vec<Unproven>,
+    ) -> Vec<(usize, Option<Result<Bytes>>)> {
+        let buckets = unproven.iter().map(|it| it.bucket).collect();
+        let found: Result<_> = async {
+            let missing = self.missing(view, buckets).await?;
+            Ok((!missing.is_empty() && self.fresh_view().await?.layout == view.layout, missing))
+        }
+        .await;
+        let verdict = |Unproven { at, bucket, effect, reply }| match &found {
+            Ok((_, missing)) if !missing.contains(&bucket) => (at, Some(Ok(reply))),
+            Ok((true, _)) => (at, Some(Err(Error::Lost))),
+            Err(error) if effect == Effect::Read || *error == Error::Lost => {
+                (at, Some(Err(error.clone())))
+            }
+            _ if effect == Effect::Read => (at, None),
+            Ok(_) if is_timely => (at, Some(Ok(reply))),
+            _ => (at, Some(Err(Error::Uncertain))),
+        };
+        unproven.into_iter().map(verdict).collect()
+    }
+
+    fn add_probes(&self, batch: &mut Batch, layout: Layout, buckets: &BTreeSet<usize>) {
+        for bucket in buckets {
+            batch.add(self.probe(), &self.names.bucket(layout, *bucket), &[&self.names.sentinel]);
+        }
+    }
+
     /// Returns whether the reply needs no proof that the bucket is there.
-    fn add_op(&self, batch: &mut Batch, way: Way, bucket: usize, op: &Op) -> bool {
+    fn add_op(&mut self, batch: &mut Batch, way: Way, bucket: usize, op: &Op) -> bool {
+        let name = self.names.bucket(way.layout, bucket);
+        if op.effect != Effect::Read {
+            self.backend.will_write(&name, &op.args[op.member]);
+        }
         if way.door.is_none() && op.effect != Effect::Update {
-            batch.add(op.verb, &self.names.bucket(way.layout, bucket), &op.args);
+            batch.add(op.verb, &name, &op.args);
             return way.layout == Layout::PLAIN;
         }
         let mut question = Question::command(op.verb, op.args.iter().cloned());
@@ -264,15 +319,11 @@ impl<B: Backend> Session<'_, B> {
     /// Those of these buckets that have no sentinel, in the open or on the shelf.
     async fn missing(&mut self, view: &View, mut buckets: BTreeSet<usize>) -> Result<Vec<usize>> {
         let mut batch = Batch::default();
-        for bucket in &buckets {
-            let name = self.names.bucket(view.layout, *bucket);
-            batch.add(self.probe(), &name, &[&self.names.sentinel]);
-        }
+        self.add_probes(&mut batch, view.layout, &buckets);
         if !buckets.is_empty() {
             let replies = self.backend.send(&batch).await?;
             let mut replies = Frames::new(&replies);
-            let is_there = |reply: Frame| reply.int() == Some(1) || reply.string().is_some();
-            buckets.retain(|_| !replies.next().is_some_and(is_there));
+            buckets.retain(|_| !replies.next().is_some_and(is_sentinel));
         }
         match buckets.is_empty() {
             true => Ok(Vec::new()),

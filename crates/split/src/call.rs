@@ -56,6 +56,13 @@ pub(crate) fn kind_for(command: &str) -> Option<Kind> {
     })
 }
 
+impl Kind {
+    /// Whether the command is one of this type's own, and can be served.
+    pub fn has(self, command: &str) -> bool {
+        kind_for(command) == Some(self)
+    }
+}
+
 /// Whether this is a scan that began on a split key. A server would misread its cursor.
 pub fn is_own_cursor(command: &str, request: Request) -> bool {
     matches!(command, "hscan" | "sscan" | "zscan")

@@ -25,13 +25,15 @@ mod point;
 mod random;
 mod sorted;
 mod transfer;
+mod volley;
 mod whole;
 
 pub use backend::{Backend, Batch, Error, Result};
 pub use call::{Call, Treatment, is_own_cursor, treatment};
 pub use manifest::{Kind, LEASE, Session, Split};
-pub use names::is_part;
-pub use transfer::{Goal, Phase, Progress, Shape, Standing, Transfer};
+pub use names::parts_prefix;
+pub use transfer::{Goal, Member, Phase, Progress, Shape, Standing, Transfer, Walk};
+pub use volley::{Landing, Outcome, Shot, Volley};
 
 type Bytes = Vec<u8>;
 

@@ -13,6 +13,7 @@
 //! | `owner`, `copied` | The version at which the copy was last taken over, and how far it has got |
 //! | `length`, `middle`, `chunks`, `turn` | See `list` |
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cotenant_resp::Frame;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::{first, int_of, item};
 use crate::names::{Layout, Names};
+use crate::volley::{Habits, Targets};
 use crate::{Backend, Batch, Bytes, Error, Result, digits};
 
 /// How long a reading of the manifest may be acted on.
@@ -57,6 +59,11 @@ impl Kind {
 
     pub(crate) fn pick<T: Copy>(self, choices: [T; 4]) -> T {
         choices[self as usize]
+    }
+
+    /// Looks for one member.
+    pub(crate) fn probe_verb(self) -> &'static str {
+        self.pick(["HEXISTS", "SISMEMBER", "ZSCORE", ""])
     }
 
     pub fn length_verb(self) -> &'static str {
@@ -118,6 +125,7 @@ impl View {
 pub struct Split {
     pub(crate) names: Names,
     pub kind: Kind,
+    pub(crate) habits: Habits,
     lease: Mutex<Option<Lease>>,
 }
 
@@ -125,12 +133,14 @@ struct Lease {
     view: View,
     asked_at: Instant,
     is_being_renewed: bool,
+    targets: Option<Arc<Targets>>,
 }
 
 impl Split {
     /// `key` is the stored name. `id` is random, and tells this split from any other of that name.
     pub fn new(namespace: &Namespace, key: Bytes, kind: Kind, id: u64) -> Self {
-        Self { names: Names::new(namespace, key, id), kind, lease: Mutex::default() }
+        let names = Names::new(namespace, key, id);
+        Self { names, kind, habits: Habits::default(), lease: Mutex::default() }
     }
 
     /// The split key whose stub is stored under this name, if that is one.
@@ -147,12 +157,16 @@ impl Split {
         let names = Names::new(namespace, key.into(), id);
         let reply = backend.send(&Batch::one("HGET", &names.beside("manifest"), &["kind"])).await?;
         let kind = first(&reply)?.text().and_then(Kind::from_name).ok_or(Error::Lost)?;
-        Ok(Some(Self { names, kind, lease: Mutex::default() }))
+        Ok(Some(Self::new(namespace, key.into(), kind, id)))
     }
 
     /// Whether the key has been seen to be an ordinary one again.
     pub fn is_over(&self) -> bool {
         self.lease.lock().as_ref().is_some_and(|lease| lease.view.is_over)
+    }
+
+    pub fn id(&self) -> u64 {
+        self.names.seed
     }
 
     pub fn stored_key(&self) -> &[u8] {
@@ -176,10 +190,23 @@ impl Split {
         (!is_due || std::mem::replace(&mut lease.is_being_renewed, true)).then_some(lease.view)
     }
 
+    /// While the lease holds, and plain commands can go to the buckets.
+    pub(crate) fn open_buckets(&self, now: Instant) -> Option<(View, Arc<Targets>)> {
+        let mut lease = self.lease.lock();
+        let Lease { view, targets, .. } = lease.as_mut()?;
+        if now >= view.good_until || view.is_plain() || view.target.is_some() {
+            return None;
+        }
+        targets.take_if(|targets| targets.layout != view.layout);
+        let targets = targets.get_or_insert_with(|| Targets::new(&self.names, view.layout).into());
+        Some((*view, targets.clone()))
+    }
+
     fn remember(&self, view: View, asked_at: Instant) {
         let mut lease = self.lease.lock();
         if lease.as_ref().is_none_or(|it| !it.view.is_over && it.asked_at <= asked_at) {
-            *lease = Some(Lease { view, asked_at, is_being_renewed: false });
+            let targets = lease.take().and_then(|lease| lease.targets);
+            *lease = Some(Lease { view, asked_at, is_being_renewed: false, targets });
         }
     }
 }
@@ -246,6 +273,11 @@ impl<B: Backend> Session<'_, B> {
             Some(view) => Ok(view),
             None => self.fresh_view().await,
         }
+    }
+
+    /// Takes a new lease, so that no request has to.
+    pub async fn renew(&mut self) -> Result<()> {
+        self.fresh_view().await.map(drop)
     }
 
     /// It waits while the key is closed.

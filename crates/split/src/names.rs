@@ -16,11 +16,9 @@ use cotenant_tenancy::slots::{SLOTS, slot_of, tag_for};
 
 use crate::Bytes;
 
-/// Whether a stored key of some tenant is a part of a split key.
-pub fn is_part(stored: &[u8]) -> bool {
-    let Some(rest) = stored.strip_prefix(b"tenant:") else { return false };
-    let after_id = rest.iter().position(|byte| matches!(byte, b':' | b'@'));
-    after_id.is_some_and(|at| rest[at..].starts_with(b"@split{"))
+/// What the names of a tenant's parts start with. The rest is the same in every placement.
+pub fn parts_prefix(namespace: &Namespace) -> Bytes {
+    [&namespace.roots()[1][..], b"split"].concat()
 }
 
 /// One set of buckets. A key that is about to be split, or nearly merged, has a single one.
@@ -53,20 +51,23 @@ pub(crate) struct Names {
     /// No tenant can guess it, and none is shown it.
     pub sentinel: Bytes,
     root: Bytes,
-    seed: u64,
+    pub seed: u64,
+    /// The slot that the key has in a spread tenant.
     home: u16,
 }
 
 impl Names {
     pub fn new(namespace: &Namespace, key: Bytes, seed: u64) -> Self {
-        let ([_, root], id) = (namespace.roots(), format!("{seed:016x}"));
+        let (root, id) = (parts_prefix(namespace), format!("{seed:016x}"));
+        let name = namespace.locate(&key).map(|(_, name)| name).unwrap_or_default();
+        let home = slot_of(name.strip_prefix(namespace.channels().visible()).unwrap_or_default());
         let sentinel = format!("cotenant:{id}").into();
-        Self { home: slot_of(&key), key, id, sentinel, root, seed }
+        Self { home, key, id, sentinel, root, seed }
     }
 
     fn part(&self, slot: u16, part: &str) -> Bytes {
         let (id, part) = (self.id.as_bytes(), part.as_bytes());
-        [&self.root[..], b"split{", tag_for(slot), b"}", id, b":", part].concat()
+        [&self.root[..], b"{", tag_for(slot), b"}", id, b":", part].concat()
     }
 
     /// In the slot of the key itself.
@@ -75,7 +76,7 @@ impl Names {
     }
 
     pub fn pattern(&self) -> Bytes {
-        [&self.root[..], b"split{*}", self.id.as_bytes(), b":*"].concat()
+        [&self.root[..], b"{*}", self.id.as_bytes(), b":*"].concat()
     }
 
     /// Slots at equal distances give each shard buckets in proportion to its range.
@@ -131,13 +132,23 @@ mod tests {
         for layout in [KeyLayout::Plain, KeyLayout::Pinned, KeyLayout::Spread] {
             let (namespace, names) = names(layout);
             for part in [names.beside("manifest"), names.bucket(LAYOUT, 9), names.chunk(4, 1)] {
-                assert!(part.starts_with(&namespace.roots()[1]) && is_part(&part));
+                assert!(part.starts_with(&namespace.roots()[1]));
                 assert_eq!(namespace.locate(&part), None);
                 assert!(layout != KeyLayout::Pinned || slot_of(&part) == namespace.home_slot());
             }
-            assert_eq!(slot_of(&names.beside("manifest")), slot_of(&names.key));
-            assert!(!is_part(&namespace.database(0).store(b"@split{a}").unwrap()));
+            let is_beside = slot_of(&names.beside("manifest")) == slot_of(&names.key);
+            assert!(is_beside || layout == KeyLayout::Plain);
         }
+    }
+
+    #[test]
+    fn a_part_keeps_the_end_of_its_name_in_every_placement() {
+        let [plain, pinned, spread] =
+            [KeyLayout::Plain, KeyLayout::Pinned, KeyLayout::Spread].map(|layout| {
+                let (namespace, names) = names(layout);
+                names.bucket(LAYOUT, 9).split_off(parts_prefix(&namespace).len())
+            });
+        assert!(plain == pinned && pinned == spread);
     }
 
     #[test]

@@ -145,11 +145,14 @@ fn by_field(call: &Call, verb: &'static str, effect: Effect) -> Result<Plan> {
     Ok(Plan { ops: ops.collect(), merge, may_remove: effect == Effect::Update })
 }
 
+/// Of ZADD.
+pub(crate) fn is_add_flag(request: Request, at: usize) -> bool {
+    ["nx", "xx", "gt", "lt", "ch", "incr"].iter().any(|flag| request.is(at, flag))
+}
+
 /// What the server would refuse for one pair must not be done for the others.
 fn sorted_add(request: Request) -> Result<Plan> {
-    let is_flag =
-        |at: &usize| ["nx", "xx", "gt", "lt", "ch", "incr"].iter().any(|it| request.is(*at, it));
-    let flags = (2..request.len()).take_while(is_flag).count();
+    let flags = (2..request.len()).take_while(|at| is_add_flag(request, *at)).count();
     let has = |flag| (2..2 + flags).any(|at| request.is(at, flag));
     let words: Vec<_> = request.args_from(2).map(Vec::from).collect();
     let (options, pairs) = words.split_at(flags);

@@ -1,27 +1,20 @@
-//! `key purge`. It goes to the servers itself, so it needs no gateway, and can be run again.
+//! `key purge`: a job of the gateways for a tenant, and this process's own work for a server.
 
-use std::ffi::OsString;
-use std::os::unix::ffi::OsStrExt;
+use std::process::ExitCode;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use clap::{ArgGroup, Args, ValueEnum};
 use cotenant_insight::sources::{Observer, Unit};
-use cotenant_jobs::Keyspace;
-use cotenant_jobs::keys::{Oldest, Rule, Trim};
-use cotenant_jobs::migration::Whereabouts;
-use cotenant_tenancy::TenantId;
-use cotenant_tenancy::config::Config;
+use cotenant_jobs::job::{self, Kind, Request, State};
+use cotenant_jobs::keys::Oldest;
 use serde_json::json;
 
-use crate::admin_client::AdminFlags;
+use super::{Common, server, start};
 use crate::analysis::progress::Progress;
 use crate::confirm::confirm;
 use crate::gateway::runtime;
-use crate::migrate::PaceFlag;
-use crate::output::{self, FormatFlag, inert};
-
-/// How many names a dry run shows.
-const EXAMPLES: u64 = 10;
+use crate::job::{follow, row};
+use crate::output::{self, inert};
 
 #[derive(Clone, Copy, ValueEnum)]
 enum End {
@@ -35,10 +28,6 @@ pub struct Purge {
     /// A tenant, or the URL of a server or cluster that has no gateway
     #[arg(value_name = "TENANT|URL")]
     place: String,
-    key: OsString,
-    /// The database
-    #[arg(long, short = 'n', default_value_t = 0, value_parser = clap::value_parser!(u8).range(..16))]
-    db: u8,
     /// Take KEY as a pattern, and remove every key that matches
     #[arg(long)]
     pattern: bool,
@@ -53,10 +42,10 @@ pub struct Purge {
     before: Option<String>,
     /// Trim the fields or members whose names match
     #[arg(long, value_name = "PATTERN")]
-    members: Option<OsString>,
-    /// Keys or members in one step
-    #[arg(long, value_name = "COUNT", default_value_t = 500, value_parser = clap::value_parser!(u64).range(1..=100_000))]
-    step: u64,
+    members: Option<String>,
+    /// Keys or members in one step [default: 500]
+    #[arg(long, value_name = "COUNT")]
+    step: Option<u64>,
     /// Count what would go, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -64,97 +53,86 @@ pub struct Purge {
     #[arg(long, short)]
     yes: bool,
     #[command(flatten)]
-    pace: PaceFlag,
-    #[command(flatten)]
-    output: FormatFlag,
-    #[command(flatten)]
-    admin: AdminFlags,
+    common: Common,
 }
 
 impl Purge {
-    pub fn run(&self) -> anyhow::Result<()> {
-        let (unit, name) =
-            (if self.rule().is_some() { "members" } else { "keys" }, self.key.to_string_lossy());
-        let count = runtime()?.block_on(async {
-            let (keyspace, before) = self.reach().await?;
-            let mut keyspace = keyspace.at_pace(self.pace.pace);
-            if self.dry_run || !self.yes {
-                let count = self.pass(&mut keyspace, true).await?;
-                if self.dry_run || count == 0 {
-                    return Ok(count);
-                }
-                let unit = if count == 1 { &unit[..unit.len() - 1] } else { unit };
-                confirm(&format!("erase {count} {unit} ({})", inert(&name)), false)?;
-                self.require_unmoved(before.as_ref())?;
+    pub fn run(&self) -> anyhow::Result<ExitCode> {
+        let (name, format) = (self.common.key.to_string_lossy(), self.common.output.format);
+        let is_trim = self.keep.is_some() || self.before.is_some() || self.members.is_some();
+        let unit = if is_trim { "members" } else { "keys" };
+        ensure!(!(self.common.detach && self.is_on_server()), "--detach needs a gateway");
+        let mut count = None;
+        if self.dry_run || !self.yes {
+            let found = self.pass(true)?;
+            found.examples.iter().for_each(|name| eprintln!("matches: {}", inert(name)));
+            if self.dry_run || found.done == 0 {
+                count = Some(found.done);
+            } else {
+                let unit = if found.done == 1 { &unit[..unit.len() - 1] } else { unit };
+                confirm(&format!("erase {} {unit} ({})", found.done, inert(&name)), false)?;
             }
-            let count = self.pass(&mut keyspace, false).await?;
-            self.require_unmoved(before.as_ref()).map(|()| count)
-        })?;
-        let row = json!({ "key": name, "db": self.db, unit: count, "erased": !self.dry_run });
-        Ok(output::print(self.output.format, [row])?)
-    }
-
-    fn rule(&self) -> Option<Rule> {
-        let oldest =
-            self.oldest.map(|end| if let End::Head = end { Oldest::Head } else { Oldest::Tail });
-        (self.keep.map(|kept| Rule::Keep(kept, oldest)))
-            .or(self.before.as_ref().map(|bound| Rule::Before(bound.trim().into())))
-            .or(self.members.as_ref().map(|pattern| Rule::Matching(pattern.as_bytes().into())))
-    }
-
-    async fn pass(&self, keyspace: &mut Keyspace, is_dry_run: bool) -> anyhow::Result<u64> {
-        let (key, mut bar) = ((self.db, self.key.as_bytes()), Progress::default());
-        if let Some(rule) = self.rule() {
-            let mut trim = Trim::of(keyspace, key, rule, self.step).await?;
-            bar.begin("members", Unit::Keys, None);
-            return Ok(trim.run(is_dry_run, |count| bar.progress(count)).await?);
         }
-        if !self.pattern {
-            let exists = keyspace.has_key(key.0, key.1).await?;
-            if !exists && key.1.iter().any(|byte| b"*?[".contains(byte)) {
-                eprintln!("No key has that name. To take it as a pattern, give --pattern.");
-            }
-            return Ok((exists && (is_dry_run || keyspace.purge_key(key.0, key.1).await?)).into());
+        if count.is_none() && self.common.detach {
+            let started = start(&self.common.admin.client()?, &self.request(false)?)?;
+            output::print(format, started.job.iter().map(row))?;
+            return Ok(ExitCode::SUCCESS);
         }
-        let (mut count, mut examples) = (0, Vec::new());
-        bar.begin("keys", Unit::Keys, None);
-        let found = |name: &[u8]| {
-            examples.extend((is_dry_run && count < EXAMPLES).then(|| name.to_vec()));
-            count += 1;
-            bar.progress(count);
-        };
-        keyspace.purge_matching(key, (self.step as usize, is_dry_run), found).await?;
-        drop(bar);
-        examples
-            .iter()
-            .for_each(|name| eprintln!("matches: {}", inert(&String::from_utf8_lossy(name))));
-        Ok(count)
+        let count = count.map_or_else(|| self.pass(false).map(|erased| erased.done), Ok)?;
+        if count == 0 && !is_trim && !self.pattern && name.contains(['*', '?', '[']) {
+            eprintln!("No key has that name. To take it as a pattern, give --pattern.");
+        }
+        let row =
+            json!({ "key": name, "db": self.common.db, unit: count, "erased": !self.dry_run });
+        output::print(format, [row])?;
+        Ok(ExitCode::SUCCESS)
     }
 
-    fn whereabouts(&self) -> anyhow::Result<Whereabouts> {
-        self.admin.client()?.get(&["tenants", &self.place, "place"], &[])
+    fn is_on_server(&self) -> bool {
+        self.place.contains("://")
     }
 
-    async fn reach(&self) -> anyhow::Result<(Keyspace, Option<Whereabouts>)> {
-        if self.place.contains("://") {
-            return Ok((super::server::reach(&self.place, self.db).await?, None));
-        }
-        let Ok(tenant) = self.place.parse::<TenantId>() else {
+    fn request(&self, dry_run: bool) -> anyhow::Result<Request> {
+        let tenant = if self.is_on_server() { "server" } else { &self.place };
+        let Ok(tenant) = tenant.parse() else {
             bail!("give a tenant's id, or a URL such as redis://host:6379");
         };
-        let path = self.admin.config.as_ref();
-        let config = Config::load(path.context("give --config FILE, for the pool's password")?)?;
-        let found = self.whereabouts()?;
-        let pool = config.pools.get(&found.place.pool);
-        let pool = pool.with_context(|| format!("the file has no pool {}", found.place.pool))?;
-        Ok((found.reach(&tenant, pool)?, Some(found)))
+        Ok(Request {
+            dry_run,
+            pattern: self.pattern,
+            keep: self.keep,
+            oldest: self
+                .oldest
+                .map(|end| if let End::Head = end { Oldest::Head } else { Oldest::Tail }),
+            before: self.before.clone(),
+            members: self.members.clone(),
+            step: self.step,
+            ..self.common.request(Kind::Purge, tenant)
+        })
     }
 
-    fn require_unmoved(&self, before: Option<&Whereabouts>) -> anyhow::Result<()> {
-        let Some(before) = before else { return Ok(()) };
-        let now = self.whereabouts().context("the tenant may have moved meanwhile")?;
-        let is_same = (&now.place, now.databases) == (&before.place, before.databases);
-        ensure!(is_same, "the tenant has moved or swapped databases meanwhile: run this again");
-        Ok(())
+    fn pass(&self, is_dry_run: bool) -> anyhow::Result<job::Progress> {
+        let request = self.request(is_dry_run)?;
+        let purge = request.purge(request.check().map_err(|why| anyhow!(why))?);
+        if self.is_on_server() {
+            return runtime()?.block_on(async {
+                let keyspace = server::reach(&self.place, self.common.db).await?;
+                let mut keyspace =
+                    keyspace.at_pace(request.pace.unwrap_or_default()).minding_latency();
+                let mut bar = Progress::default();
+                bar.begin("purging", Unit::Keys, None);
+                Ok(purge.run(&mut keyspace, |progress| bar.progress(progress.done)).await?)
+            });
+        }
+        let admin = self.common.admin.client()?;
+        let job = follow(&admin, start(&admin, &request)?.job.context("no job has begun")?)?;
+        match (job.state, job.error) {
+            (State::Done, _) => {}
+            (State::Failed, Some(why)) => bail!("{}", inert(&why)),
+            (state, _) => {
+                bail!("job {} is {}, after {} {}", job.id, state.name(), job.done, job.unit)
+            }
+        }
+        Ok(job::Progress { done: job.done, examples: job.examples, ..Default::default() })
     }
 }

@@ -79,7 +79,7 @@ pub struct PaceFlag {
     pub pace: Pace,
 }
 
-fn parse_pace(text: &str) -> Result<Pace, &'static str> {
+pub fn parse_pace(text: &str) -> Result<Pace, &'static str> {
     Pace::try_from(text.trim().trim_end_matches('%').parse().unwrap_or(0))
 }
 

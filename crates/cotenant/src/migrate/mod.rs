@@ -14,7 +14,7 @@ use cotenant_jobs::migration::{Phase, Preflight, Record};
 use serde::Deserialize;
 use serde_json::json;
 
-pub use flags::{Flags, PaceFlag};
+pub use flags::{Flags, PaceFlag, milliseconds, parse_pace};
 use follow::Tenant;
 
 use crate::admin_client::AdminClient;

@@ -42,6 +42,7 @@ pub use lanes::Lanes;
 use lanes::{LaneId, SharedScheduler};
 use limiter::Limiter;
 pub use timing::{call_in_turn, measure_round_trip};
+pub use turn::Budget;
 
 /// A tenant's part, which all workers share.
 pub struct Fairness {

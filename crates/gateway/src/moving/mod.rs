@@ -18,6 +18,7 @@ mod collection;
 mod fence;
 mod host;
 mod journal;
+mod listing;
 mod mirror;
 mod registry;
 mod runner;

@@ -18,7 +18,7 @@ use super::host::Job;
 use super::registry::{MOVE, Migration};
 use crate::shared::Shared;
 
-const RUNNER: &str = "runner";
+pub(super) const RUNNER: &str = "runner";
 const RENEWAL: Duration = Duration::from_secs(1);
 const LEASE: Duration = Duration::from_secs(4);
 const TAKEOVER: Duration = Duration::from_secs(5);

@@ -31,7 +31,7 @@ pub struct Tally<'a> {
 
 impl Worker {
     #[inline]
-    pub(super) fn allowance(&self, tenant: &LocalTenant) -> Allowance {
+    pub fn allowance(&self, tenant: &LocalTenant) -> Allowance {
         Allowance {
             requests: if tenant.gates.are_open() { cotenant_resp::Lookups::MOST } else { 0 },
             limits: self.request_limits(Some(tenant)),
@@ -52,6 +52,7 @@ impl Worker {
             self.pass_gates(id, &tenant, command, request)?;
         }
         self.check_rates(id, &tenant, &command)?;
+        self.vet_for_split_keys(id, &tenant, &command, request)?;
         self.wait_for_sliced_reads(id, &tenant, &command, request)?;
         match command.action {
             Action::Refuse(refusal) => Err(refuse(&tenant, command, refusal)),
@@ -61,7 +62,7 @@ impl Worker {
 
     /// Once for each run of the fast path, and for each other request when it has started.
     #[inline]
-    pub(super) fn account(&mut self, id: ClientId, tally: Tally) {
+    pub fn account(&mut self, id: ClientId, tally: Tally) {
         self.clients[id].own_writes.note_requests();
         self.meter_requests(id, tally.requests, tally.bytes, tally.suspect);
     }

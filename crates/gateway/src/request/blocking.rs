@@ -248,7 +248,7 @@ fn is_redirect(reply: &[u8]) -> bool {
 
 impl Client {
     /// Makes the request its next one again.
-    fn rewind(&mut self, request: Request) {
+    pub fn rewind(&mut self, request: Request) {
         self.input.prepend(request.bytes());
         self.is_repeating = true;
         (self.parser, self.wait) = (Default::default(), Wait::Replies);

@@ -49,6 +49,7 @@ async fn carry_out(hold: &Hold, tenant: &Rc<LocalTenant>, stored: u8) -> Result<
     if !hold.is_valid() {
         return Err(Failure::MayHaveRun.into());
     }
+    tenant.splits.outlast_leases().await;
     let ended = note(tenant, None).await;
     let shared = tenant.shared.clone();
     gather(move |worker| worker.flush_trackers(&shared)).await;

@@ -31,11 +31,28 @@ impl Worker {
     ) -> usize {
         let session = &self.clients[id].session;
         match session.tenant.as_ref().filter(|_| session.is_plain()) {
+            Some(tenant) if tenant.splits.any() => self.forward_among_split_keys(id, parser, input),
             Some(tenant) if tenant.is_on_cluster => self.forward_as::<true>(id, parser, input),
             Some(_) => self.forward_as::<false>(id, parser, input),
             None => None,
         }
         .unwrap_or(0)
+    }
+
+    #[inline(never)]
+    fn forward_among_split_keys(
+        &mut self,
+        id: ClientId,
+        parser: &mut RequestParser,
+        input: &[u8],
+    ) -> Option<usize> {
+        match self.forward_on_split_key(id, parser, input) {
+            Some(used) => Some(used),
+            None if self.tenant(id).ok()?.is_on_cluster => {
+                self.forward_as::<true>(id, parser, input)
+            }
+            None => self.forward_as::<false>(id, parser, input),
+        }
     }
 
     /// On a cluster, a run has one key at most in each command, and all are on one node.
@@ -69,7 +86,7 @@ impl Worker {
         };
         let out = &mut self.links[link].out.bytes;
 
-        let policy = tenant.policy.borrow();
+        let (policy, splits) = (tenant.policy.borrow(), tenant.splits.current());
         let mut credit = tenant.memory.credit_for_run(self.shared.workers.len());
         let (start, room) = (out.len(), client.flight.room());
         let expected = [false, true].map(|is_write| client.flight.expected_reply(is_write));
@@ -83,6 +100,7 @@ impl Worker {
             && matches!(command.action, Action::Forward(Names::Nowhere))
             && !command.flags.has(allowance.diverted)
             && policy.rules.waves_through(command, request)
+            && !splits.as_ref().is_some_and(|keys| keys.concern(command, request, prefix))
             && (!ON_CLUSTER
                 || is_simple(command) && tenant.aim(command, request).is_ok_and(is_in_run))
             && credit.take(command, request)

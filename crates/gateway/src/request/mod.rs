@@ -30,7 +30,7 @@ use crate::backend::NodeState;
 use crate::client::{ClientId, Reason, Replies, STRANGER_BYTES, Wait};
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
-pub use admission::Tally;
+pub use admission::{Allowance, Tally};
 pub use aim::{Aim, CROSS_SLOT, Reach};
 pub use answer::{Answer, NOT_AN_INTEGER, SYNTAX_ERROR, Stop, encoded, refuse, single};
 pub use blocking::{Blocked, Redirected, unblock};
@@ -212,6 +212,9 @@ impl Worker {
     }
 
     fn start(&mut self, id: ClientId, command: Command, request: Request) -> Result<(), Stop> {
+        if let Some(started) = self.start_on_split_key(id, command, request) {
+            return started;
+        }
         if command.name == "ping" {
             self.catch_up_with_feed(id)?;
         }
@@ -234,7 +237,11 @@ impl Worker {
             Action::Discard => self.discard(id)?,
             Action::Watch => return self.watch(id, command, request),
             Action::Unwatch => self.unwatch(id)?,
-            Action::Scan | Action::KeysMatching | Action::RandomKey | Action::DbSize => {
+            Action::Scan => {
+                let page = self.read_keyspace(id, command, request)?;
+                self.with_split_keys_by_type(id, request, page)?
+            }
+            Action::KeysMatching | Action::RandomKey | Action::DbSize => {
                 self.read_keyspace(id, command, request)?
             }
             Action::FlushDb | Action::FlushAll => self.flush_keyspace(id, command, request)?,

@@ -153,7 +153,7 @@ impl Worker {
         Err(Stop::error(format!("ERR Command '{name}' not allowed inside a transaction")))
     }
 
-    pub(super) fn spoil_transaction(&mut self, id: ClientId) {
+    pub fn spoil_transaction(&mut self, id: ClientId) {
         if let Some(transaction) = &mut self.clients[id].session.transaction {
             **transaction = Transaction { is_spoiled: true, ..Transaction::default() };
         }

@@ -117,7 +117,8 @@ pub fn stored_call(
         restores: scope.may_restore,
         policy: &pass.policy.word(rand::random),
     };
-    let context = context.encode();
+    let mut context = context.encode();
+    tenant.splits.tell_script(&mut context);
     let arguments = &request.bytes()[request.range(2 + keys).end + 2..];
     let mut rest = Vec::with_capacity(arguments.len() + context.len() + 64 * (keys + 1));
     let ghost = guarded_slot.map(|slot| tenant.namespace.ghost(slot));

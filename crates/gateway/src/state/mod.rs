@@ -151,6 +151,7 @@ impl Shared {
             if !has_same_pools {
                 self.use_pools();
             }
+            self.follow_splits();
             let directory = self.directory();
             directory.tenants.values().for_each(|tenant| self.align(&directory, tenant));
             self.tell_workers(Worker::unpark);
@@ -159,6 +160,9 @@ impl Shared {
                 (self.directory(), self.store.changed_since(CUTOVER, applied.1));
             let tenants = changed.iter().filter_map(|id| directory.tenants.get(id.as_str()));
             tenants.for_each(|tenant| self.follow_cutover(tenant));
+            if !self.store.changed_since(crate::split::SPLIT, applied.1).is_empty() {
+                self.follow_splits();
+            }
         }
         *applied = now;
         *self.state.current_until.lock() = self.store.fresh_until();

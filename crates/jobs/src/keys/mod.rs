@@ -1,8 +1,12 @@
 //! Repairs of single keys: splitting and merging one, trimming one, and erasing some.
 
 mod erase;
+mod purge;
 pub mod split;
 mod trim;
 mod wire;
 
-pub use trim::{Oldest, Rule, Trim};
+pub use purge::{Purge, Scope};
+use trim::Trim;
+pub use trim::{Oldest, Rule};
+pub(crate) use wire::Wire;

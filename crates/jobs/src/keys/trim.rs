@@ -7,7 +7,9 @@ use cotenant_snapshot::Kind;
 use cotenant_split::{Call, Split};
 use cotenant_tenancy::slots::slot_of;
 
-use super::wire::Wire;
+use serde::{Deserialize, Serialize};
+
+use super::Wire;
 use crate::collections::StoredKey;
 use crate::keyspace::{bytes_of, digits, int_of};
 use crate::{Error, Keyspace, Result};
@@ -17,13 +19,15 @@ local count = math.min(redis.call('ZCOUNT', KEYS[1], '-inf', ARGV[1]), ARGV[2] +
 return count > 0 and redis.call('ZREMRANGEBYRANK', KEYS[1], 0, count - 1) or 0";
 
 /// The end of a list at which its old elements are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Oldest {
     Head,
     Tail,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub enum Rule {
     /// So many stay: the highest scores, the latest entries, or a list's newest elements.
     Keep(u64, Option<Oldest>),
@@ -37,7 +41,7 @@ pub struct Trim<'a> {
     keyspace: &'a mut Keyspace,
     key: StoredKey,
     kind: Kind,
-    split: Option<(Split, Wire)>,
+    split: Option<Split>,
     rule: Rule,
     step: u64,
 }
@@ -53,14 +57,9 @@ impl<'a> Trim<'a> {
         let key =
             StoredKey { database, name: keyspace.stored_name(database, name)?, member_bytes: 1 };
         let kind = keyspace.kind(&key).await?;
-        let mut kind = kind.ok_or_else(|| Error::Failed("there is no such key".into()))?;
-        let mut split = None;
-        if kind == Kind::Stream && !keyspace.is_exclusive() {
-            let mut wire = Wire::new(keyspace, keyspace.pace());
-            if let Some(found) = Split::find(&keyspace.namespace, &key.name, &mut wire).await? {
-                (kind, split) = (Kind::from_name(found.kind.name()), Some((found, wire)));
-            }
-        }
+        let kind = kind.ok_or_else(|| Error::Failed("there is no such key".into()))?;
+        let split = if kind == Kind::Stream { keyspace.find_split(&key.name).await? } else { None };
+        let kind = split.as_ref().map_or(kind, |split| Kind::from_name(split.kind.name()));
         let problem = match (&rule, &kind) {
             (Rule::Keep(_, None), Kind::List) => "say which end of the list is its oldest",
             (Rule::Keep(_, Some(_)), Kind::List) => "",
@@ -102,13 +101,13 @@ impl<'a> Trim<'a> {
     }
 
     async fn send(&mut self, name: &'static str, rest: &[&[u8]]) -> Result<Vec<u8>> {
-        let Some((split, wire)) = &mut self.split else {
+        let Some(split) = &self.split else {
             return Ok(self.keyspace.on(&self.key, name, rest).await?.first()?.raw().into());
         };
         let request = RequestBuf::new(&[&[name.as_bytes(), &self.key.name], rest].concat());
-        wire.pacer.wait().await;
+        self.keyspace.pacer.wait().await;
         let call = Call { name, request, protocol: Protocol::Resp2 };
-        let reply = split.on(wire).execute(&[call]).await.concat();
+        let reply = split.on(&mut Wire(self.keyspace)).execute(&[call]).await.concat();
         Error::check(first(&reply)?, &self.keyspace.pool.name)?;
         Ok(reply)
     }

@@ -2,33 +2,25 @@
 
 use std::time::Duration;
 
-use cotenant_pools::Client;
 use cotenant_split::{Backend, Batch, Error, Result};
+use tokio::time::Instant;
 
-use crate::pace::Pacer;
-use crate::{Keyspace, Pace};
+use crate::Keyspace;
 
 /// A script costs about as much as this many plain commands.
 const SCRIPT_COMMANDS: u32 = 6;
 
 /// It charges the pacer and never waits for it, since the key may be closed.
-pub(super) struct Wire {
-    client: Client,
-    pub pacer: Pacer,
-}
+pub(crate) struct Wire<'a>(pub &'a mut Keyspace);
 
-impl Wire {
-    pub fn new(keyspace: &Keyspace, pace: Pace) -> Self {
-        Self { client: keyspace.pool.client(), pacer: Pacer::new(pace) }
-    }
-}
-
-impl Backend for Wire {
+impl Backend for Wire<'_> {
     async fn send(&mut self, batch: &Batch) -> Result<Vec<u8>> {
-        let sent = self.client.scatter(&batch.slots, &batch.commands).await;
+        let sent_at = Instant::now();
+        let sent = self.0.client(0).scatter(&batch.slots, &batch.commands).await;
         let replies = sent.map_err(|error| Error::Reply(format!("ERR {error}")))?;
         let commands = batch.commands.count + SCRIPT_COMMANDS * batch.scripts;
-        self.pacer.charge(commands, batch.commands.bytes.len() + replies.len(), 0);
+        self.0.pacer.charge(commands, batch.commands.bytes.len() + replies.len(), 0);
+        self.0.pacer.note_latency(sent_at);
         Ok(replies)
     }
 

@@ -14,7 +14,7 @@ const JOURNAL: &str =
     concat!(include_str!("../../lua/door.lua"), include_str!("../../lua/journal.lua"));
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Member {
+pub struct Member {
     pub name: Bytes,
     /// Its value or score. `None` if it is absent.
     pub value: Option<Bytes>,

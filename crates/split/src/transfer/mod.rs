@@ -2,6 +2,7 @@
 
 mod copy;
 mod members;
+mod walk;
 
 use cotenant_resp::Frames;
 use serde::{Deserialize, Serialize};
@@ -12,6 +13,8 @@ use crate::manifest::{Changes, FORMAT, Opening, View};
 use crate::names::Layout;
 use crate::{Backend, Batch, Bytes, Error, Kind, LEASE, Result, Session};
 use copy::Copy;
+pub use members::Member;
+pub use walk::Walk;
 
 const FEWEST_BUCKETS: u64 = 64;
 const BUCKET_MEMBERS: u64 = 100_000;

@@ -1,121 +1,132 @@
 //! Whether a key can be split, and into what.
 
-use cotenant_split::{Goal, Kind, Progress, Shape};
+use cotenant_split::{Kind, Shape, Split};
 use cotenant_tenancy::{ByteSize, KeyLayout};
 use serde::{Deserialize, Serialize};
 
-use super::{Record, Stage};
+use super::{KeyName, Record, Stage};
 use crate::collections::StoredKey;
 use crate::info::Info;
-use crate::keys::wire::Wire;
-use crate::{Error, Keyspace, Pace, Result, now_ms};
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Options {
-    pub pace: Pace,
-    /// How long traffic is watched for uses that would stop working.
-    pub watch_ms: u64,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self { pace: Pace::default(), watch_ms: 10_000 }
-    }
-}
+use crate::keys::Wire;
+use crate::{Error, Keyspace, Result, now_ms};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Survey {
     pub kind: Kind,
+    /// 0 for a key that is split already.
     pub members: u64,
     pub bytes: u64,
     pub shape: Shape,
     pub notice: Option<String>,
+    /// Of a key that is split. It has no record if its pool has been restored from a backup.
     #[serde(skip)]
-    key: (u8, Vec<u8>),
+    found_id: Option<u64>,
 }
 
-/// `name` is as the tenant writes it, and `room` is what its quota has left.
-pub async fn survey(
-    keyspace: &mut Keyspace,
-    (database, name): (u8, &[u8]),
-    room: Option<u64>,
-) -> Result<Survey> {
-    let refuse = |why: String| Err(Error::Failed(why));
+/// `room` is what the tenant's quota has left. The keyspace's databases are the stored ones.
+pub async fn survey(keyspace: &mut Keyspace, key: &KeyName, room: Option<u64>) -> Result<Survey> {
+    let refuse = |why: &str| Err(Error::Failed(why.into()));
     if keyspace.is_exclusive() {
-        return refuse("nothing of cotenant's is stored on an exclusive pool: move the tenant to a shared one first".into());
+        return refuse(
+            "nothing of cotenant's is stored on an exclusive pool: move the tenant to a shared one first",
+        );
     }
-    let key = StoredKey { database, name: keyspace.stored_name(database, name)?, member_bytes: 1 };
-    let Some(found) = keyspace.kind(&key).await? else {
-        return refuse("there is no such key".into());
-    };
+    let key = keyspace.key(key.database, &key.name);
+    let Some(found) = keyspace.kind(&key).await? else { return refuse("there is no such key") };
+    if let Some(split) = keyspace.find_split(&key.name).await? {
+        let (kind, found_id) = (split.kind, Some(split.id()));
+        let (shape, notice) = (Shape::for_key(kind, 0, 0), Some("the key is split already".into()));
+        return Ok(Survey { kind, members: 0, bytes: 0, shape, notice, found_id });
+    }
     let Some(kind) = Kind::from_name(found.name()) else {
-        return refuse(format!(
-            "the key is a {}: only a hash, set, sorted set or list can be split",
-            found.name()
+        let name = found.name();
+        return refuse(&format!(
+            "the key is a {name}: only a hash, set, sorted set or list can be split"
         ));
     };
-    let members = keyspace.length(&key, &found).await?;
-    let usage = keyspace.on(&key, "MEMORY USAGE", &[b"SAMPLES", b"100"]).await?;
-    let bytes = usage.first()?.int().unwrap_or(0) as u64;
+    let (members, bytes) = (keyspace.length(&key, &found).await?, size_of(keyspace, &key).await?);
 
     // A list is moved, not copied.
     let extra = if kind == Kind::List { 0 } else { bytes };
     let copy = format!("until the switch, the copy takes another {}", ByteSize(extra));
     if room.is_some_and(|room| room < extra) {
-        return refuse(format!("{copy}, which the tenant's max_memory does not leave"));
+        return refuse(&format!("{copy}, which the tenant's max_memory does not leave"));
     }
     let servers = Info::read_all(keyspace, &["memory"]).await?;
     let share = extra / servers.len() as u64;
-    if servers
-        .iter()
-        .any(|it| (1..it.number("used_memory") + share).contains(&it.number("maxmemory")))
-    {
-        return refuse(format!("{copy}, for which a server's maxmemory leaves no room"));
+    let is_short =
+        |it: &Info| (1..it.number("used_memory") + share).contains(&it.number("maxmemory"));
+    if servers.iter().any(is_short) {
+        return refuse(&format!("{copy}, for which a server's maxmemory leaves no room"));
     }
-    let notice = (keyspace.namespace.layout == KeyLayout::Pinned).then(|| {
-        "the tenant is pinned, so the buckets stay on its one shard: curing skew needs \
-         placement = \"spread\""
-            .into()
-    });
-    let name = name[keyspace.namespace.channels().visible().len()..].to_vec();
-    let key = (keyspace.databases[usize::from(database)], name);
-    Ok(Survey { kind, members, bytes, shape: Shape::for_key(kind, members, bytes), notice, key })
+    let evicts_any = |it: &Info| {
+        it.number("maxmemory") > 0 && it.text("maxmemory_policy").starts_with("allkeys")
+    };
+    let mut survey = Survey {
+        kind,
+        members,
+        bytes,
+        shape: Shape::for_key(kind, members, bytes),
+        notice: None,
+        found_id: None,
+    };
+    if keyspace.namespace.layout == KeyLayout::Pinned {
+        survey.note(
+            "the tenant is pinned, so the buckets stay on its one shard: curing skew needs \
+             placement = \"spread\"",
+        );
+    }
+    if servers.iter().any(evicts_any) {
+        survey.note("a full server may evict one bucket, and the key then fails with SPLITLOST");
+    }
+    Ok(survey)
+}
+
+async fn size_of(keyspace: &mut Keyspace, key: &StoredKey) -> Result<u64> {
+    let usage = keyspace.on(key, "MEMORY USAGE", &[b"SAMPLES", b"100"]).await?;
+    Ok(usage.first()?.int().unwrap_or(0) as u64)
 }
 
 impl Survey {
-    /// Writes the manifest, and returns the record that starts the job. `id` is random.
-    pub async fn begin(&self, keyspace: &Keyspace, id: u64, options: Options) -> Result<Record> {
+    pub fn note(&mut self, text: &str) {
+        self.notice = Some(self.notice.take().map_or(text.into(), |it| format!("{it}; {text}")));
+    }
+
+    /// Writes the manifest, and returns the key's record. `id` is random.
+    pub async fn begin(&self, keyspace: &mut Keyspace, key: KeyName, id: u64) -> Result<Record> {
         let record = Record {
             tenant: keyspace.tenant.clone(),
-            database: self.key.0,
-            name: self.key.1.clone(),
-            id,
+            key,
+            id: self.found_id.unwrap_or(id),
             kind: self.kind,
             shape: self.shape,
-            stage: Stage::Watching,
-            goal: Goal::Split,
-            is_settled: false,
-            is_paused: false,
-            pace: options.pace,
-            watch_ms: options.watch_ms,
-            progress: Progress::default(),
-            obstacle: None,
-            failure: None,
-            runner: None,
-            orders: 0,
-            changed_at_ms: now_ms() as u64,
+            stage: if self.found_id.is_some() { Stage::Routed } else { Stage::Watching },
+            changed_at_ms: now_ms(),
         };
-        let mut wire = Wire::new(keyspace, options.pace);
-        record.split(&keyspace.namespace).on(&mut wire).prepare(self.shape).await?;
+        if self.found_id.is_none() {
+            record.split(&keyspace.namespace).on(&mut Wire(keyspace)).prepare(self.shape).await?;
+        }
         Ok(record)
     }
 }
 
 impl Record {
     /// For one that has been begun, and certainly not stored.
-    pub async fn discard(&self, keyspace: &Keyspace) -> Result<()> {
-        let mut wire = Wire::new(keyspace, self.pace);
-        Ok(self.split(&keyspace.namespace).on(&mut wire).erase().await?)
+    pub async fn discard(&self, keyspace: &mut Keyspace) -> Result<()> {
+        if self.stage == Stage::Watching {
+            self.split(&keyspace.namespace).on(&mut Wire(keyspace)).erase().await?;
+        }
+        Ok(())
+    }
+}
+
+impl Keyspace {
+    /// The split key whose stub has this stored name, if that is one.
+    pub(crate) async fn find_split(&mut self, stored: &[u8]) -> Result<Option<Split>> {
+        if self.is_exclusive() {
+            return Ok(None);
+        }
+        let found = Split::find(&self.namespace.clone(), stored, &mut Wire(self)).await;
+        Ok(found?)
     }
 }

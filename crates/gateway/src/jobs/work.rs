@@ -1,0 +1,172 @@
+//! What a turn does, for each kind of job.
+
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use cotenant_jobs::job::{Ending, Job, Progress, State, Turn as _, Work};
+use cotenant_jobs::keys::Purge;
+use cotenant_jobs::keys::split::{self, Goal, KeyName, Record, Stage};
+use cotenant_jobs::{Error, Keyspace, Pace, Result};
+use cotenant_pools::state::Place;
+use parking_lot::Mutex;
+use tokio::time::{sleep, timeout};
+
+use super::runner::Turn;
+use super::unavailable;
+use crate::shared::Shared;
+use crate::split::{SPLIT, record_name};
+use crate::tenant::Tenant;
+
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+
+impl Shared {
+    /// Whether this gateway's file has what the job works on.
+    pub(super) fn can_reach(&self, job: &Job) -> bool {
+        match &job.work {
+            Work::Erase(place) => self.directory().pools.contains_key(&place.pool),
+            _ => self.directory().tenants.contains_key(&job.tenant),
+        }
+    }
+}
+
+impl Turn {
+    /// With its last progress, if that has not been reported.
+    pub async fn work(self: &Arc<Self>) -> (Result<Ending>, Option<Progress>) {
+        let (is_undoing, latest) = (self.job.state == State::Cancelling, Mutex::new(None));
+        let outcome = match &self.job.work {
+            Work::Split { key, watch_ms } => self.on_split_key(key, Goal::Split, *watch_ms).await,
+            Work::Merge { key, .. } => self.on_split_key(key, Goal::Whole, 0).await,
+            _ if is_undoing => Ok(Ending::Undone),
+            Work::Purge(purge) => self.in_steps(self.purge(purge, &latest), &latest).await,
+            Work::Erase(place) => self.in_steps(self.erase(place, &latest), &latest).await,
+        };
+        (outcome, latest.into_inner())
+    }
+
+    async fn reach(&self) -> Result<(Arc<Tenant>, Keyspace)> {
+        self.shared.jobs().refresh().await?;
+        let is_for_move = matches!(self.job.work, Work::Merge { is_for_move: true, .. });
+        if !is_for_move && self.shared.is_moving(&self.job.tenant) {
+            return Err(unavailable("the tenant is being moved"));
+        }
+        let tenant = self.shared.directory().tenants.get(&self.job.tenant).cloned();
+        let tenant =
+            tenant.ok_or_else(|| unavailable("the tenant is not in this gateway's file"))?;
+        let keyspace = self.shared.keyspace_of(&tenant)?.at_pace(self.job.pace);
+        Ok((tenant, keyspace))
+    }
+
+    async fn on_split_key(&self, key: &KeyName, asked: Goal, watch_ms: u64) -> Result<Ending> {
+        let (tenant, mut keyspace) = self.reach().await?;
+        let is_undoing = self.job.state == State::Cancelling;
+        let goal = if (asked == Goal::Split) == is_undoing { Goal::Whole } else { Goal::Split };
+        let stored = self.shared.store.get::<Record>(SPLIT, &record_name(&tenant.id, key));
+        let is_split = match stored.map(|it| it.value).filter(|it| it.stage != Stage::Over) {
+            None => Some(false),
+            Some(record) => {
+                let (host, watch) =
+                    (Splitting(self, &tenant, &record), Duration::from_millis(watch_ms));
+                split::run(&host, &mut keyspace, &record, (goal, watch)).await?
+            }
+        };
+        match is_split {
+            None => Ok(Ending::Interrupted),
+            Some(is_split) if is_split == (asked == Goal::Split) => Ok(Ending::Done),
+            Some(_) if is_undoing => Ok(Ending::Undone),
+            Some(true) => Err(unavailable("the key is still split")),
+            Some(false) => Err(Error::Failed("the key was deleted, emptied or replaced".into())),
+        }
+    }
+
+    /// For work that can be dropped at any point, and begun again: at another pace, for one.
+    async fn in_steps(
+        &self,
+        work: impl Future<Output = Result<()>>,
+        latest: &Mutex<Option<Progress>>,
+    ) -> Result<Ending> {
+        let reporting = async {
+            while self.pace() == Some(self.job.pace) {
+                let progress = latest.lock().clone();
+                if let Some(progress) = progress {
+                    self.report(progress).await;
+                }
+                sleep(LOOK_EVERY).await;
+            }
+        };
+        let mut reporting = pin!(reporting);
+        let outcome = tokio::select! {
+            done = work => done.map(|()| Ending::Done),
+            () = &mut reporting => return Ok(Ending::Interrupted),
+        };
+        // A report that is on its way lands first.
+        _ = timeout(LOOK_EVERY, reporting).await;
+        outcome
+    }
+
+    async fn purge(&self, purge: &Purge, latest: &Mutex<Option<Progress>>) -> Result<()> {
+        let before = if purge.is_dry_run { 0 } else { self.job.progress.done };
+        let tell = |now: &Progress| {
+            *latest.lock() = Some(Progress { done: before + now.done, ..now.clone() })
+        };
+        let last = purge.run(&mut self.reach().await?.1, tell).await?;
+        tell(&last);
+        Ok(())
+    }
+
+    /// A gateway that has been frozen must not erase a new tenant of the same name.
+    async fn erase(
+        self: &Arc<Self>,
+        place: &Place,
+        latest: &Mutex<Option<Progress>>,
+    ) -> Result<()> {
+        let (shared, Job { tenant, pace, progress, .. }) = (&self.shared, &self.job);
+        shared.jobs().refresh().await?;
+        let pool = shared.directory().pools.get(&place.pool).cloned();
+        let pool = pool.ok_or_else(|| unavailable("the pool is not in this gateway's file"))?;
+        let turn = self.clone();
+        let is_due = move || {
+            let is_served = turn.shared.directory().tenants.contains_key(&turn.job.tenant);
+            turn.shared.is_up_to_date() && turn.pace().is_some() && !is_served
+        };
+        if !is_due() {
+            return Err(unavailable("the tenant is still served"));
+        }
+        let keyspace = Keyspace::new(pool.servers.clone(), tenant, place.layout, place.naming);
+        let mut keyspace = keyspace.at_pace(*pace).minding_latency().under(Arc::new(is_due));
+        let tell = |erased| {
+            *latest.lock() =
+                Some(Progress { done: progress.done + erased, ..Progress::at("erasing") });
+        };
+        keyspace.purge(tell).await?;
+        keyspace.purge_libraries().await?;
+        for (name, record) in shared.store.list::<Record>(SPLIT) {
+            if record.value.tenant == *tenant {
+                shared.store.remove(SPLIT, &name, record.version).await.map_err(unavailable)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+struct Splitting<'a>(&'a Turn, &'a Tenant, &'a Record);
+
+impl cotenant_jobs::job::Turn for Splitting<'_> {
+    fn pace(&self) -> Option<Pace> {
+        self.0.pace()
+    }
+
+    async fn report(&self, progress: Progress) {
+        self.0.report(progress).await;
+    }
+}
+
+impl split::Host for Splitting<'_> {
+    async fn advance(&self, stage: Stage) -> Result<()> {
+        self.0.shared.advance_split(self.1, self.2, stage).await
+    }
+
+    async fn confirm(&self) -> Result<Option<String>> {
+        self.0.shared.confirm_split(self.2).await
+    }
+}

@@ -1,0 +1,133 @@
+//! A split key's way to its servers, on a worker's shared links.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use cotenant_pools::{Chase, Redirect};
+use cotenant_resp::{Frames, Protocol};
+use cotenant_split::{Backend, Batch, Error};
+use futures_channel::oneshot;
+
+use crate::backend::{Commands, Failure, NodeId, chase, until_probed};
+use crate::client::ClientId;
+use crate::fairness::call_in_turn;
+use crate::request::keep_going;
+use crate::state::Gate;
+use crate::tenant::LocalTenant;
+use crate::worker::task::{defer, sleep, with};
+
+/// About what a server spends on one of the scripts, and on any other command.
+const SCRIPT_NANOS: u64 = 10_000;
+const PLAIN_NANOS: u64 = 1000;
+/// So few plain commands do not wait for the tenant's turn, since timing them would cost more.
+const FEW_COMMANDS: u32 = 8;
+
+pub struct Links {
+    tenant: Rc<LocalTenant>,
+    client: Option<ClientId>,
+}
+
+impl Links {
+    pub fn new(tenant: Rc<LocalTenant>, client: Option<ClientId>) -> Self {
+        Self { tenant, client }
+    }
+
+    /// The nodes work at the same time.
+    pub async fn scatter(&mut self, batch: &Batch) -> Result<Vec<u8>, Failure> {
+        let nodes = self.nodes_for(batch.slots.clone()).await?;
+        let mut parts = Vec::<(NodeId, Commands)>::new();
+        for (node, command) in nodes.iter().zip(batch.commands.iter()) {
+            match parts.iter_mut().find(|(of, _)| of == node) {
+                Some((_, part)) => part.add_encoded(command.raw()),
+                None => parts.push((*node, Commands { bytes: command.raw().into(), count: 1 })),
+            }
+        }
+        let (tenant, manner) = (&self.tenant, (batch.protocol, batch.scripts > 0));
+        let Some((here, own)) = parts.pop() else { return Ok(Vec::new()) };
+        let mut answers = Vec::new();
+        for (node, part) in parts {
+            let (tenant, (sender, answer)) = (tenant.clone(), oneshot::channel());
+            let task = async move { drop(sender.send(send(&tenant, node, part, manner).await)) };
+            with(|worker| worker.spawn(task)).await;
+            answers.push((node, answer));
+        }
+        // Nothing is left in flight, for a later request to overtake.
+        let mut received = vec![(here, send(tenant, here, own, manner).await)];
+        for (node, answer) in answers {
+            received.push((node, answer.await.unwrap_or(Err(Failure::MayHaveRun))));
+        }
+        let mut unread = Vec::new();
+        for (node, replies) in &received {
+            let failure =
+                |own: &Failure| if received.len() > 1 { Failure::MayHaveRun } else { *own };
+            unread.push((node, Frames::new(replies.as_ref().map_err(failure)?)));
+        }
+        let (mut replies, mut deadline) = (Vec::new(), None);
+        for (node, command) in nodes.iter().zip(batch.commands.iter()) {
+            let reply = unread.iter_mut().find(|(of, _)| *of == node).and_then(|(_, it)| it.next());
+            let reply = reply.ok_or(Failure::MayHaveRun)?.raw();
+            if !(tenant.is_on_cluster && Redirect::starts(reply)) {
+                replies.extend(reply);
+                continue;
+            }
+            let soon = with(|worker| worker.now + worker.directory.limits.backend_timeout).await;
+            let sender = Some((tenant, *deadline.get_or_insert(soon)));
+            replies
+                .extend(chase(sender, *node, batch.protocol, command.raw(), reply.into()).await?);
+        }
+        Ok(replies)
+    }
+
+    /// It waits for a flush. It does not for a cutover, which waits for the request to end.
+    async fn nodes_for(&mut self, slots: Vec<u16>) -> Result<Vec<NodeId>, Failure> {
+        let gates = &self.tenant.gates;
+        while gates.is_held() && gates.has(Gate::Command) {
+            sleep(Chase::LONGEST_PAUSE).await;
+        }
+        let tenant = self.tenant.clone();
+        with(move |worker| {
+            if !worker.is_current(&tenant) {
+                return Err(Failure::NotSent);
+            }
+            Ok(slots.iter().map(|slot| worker.routes[tenant.routes].node_of(*slot)).collect())
+        })
+        .await
+    }
+}
+
+async fn send(
+    tenant: &Rc<LocalTenant>,
+    node: NodeId,
+    commands: Commands,
+    (protocol, has_scripts): (Protocol, bool),
+) -> Result<Vec<u8>, Failure> {
+    if protocol == Protocol::Resp2 && (has_scripts || commands.count > FEW_COMMANDS) {
+        let each = if has_scripts { SCRIPT_NANOS } else { PLAIN_NANOS };
+        let estimate = u64::from(commands.count) * each;
+        return call_in_turn(tenant, node, None, commands, estimate).await;
+    }
+    until_probed(node).await;
+    defer(move |worker, resolver| match worker.shared_link(node, protocol) {
+        Ok(link) => worker.send_then(link, commands, |worker, replies| {
+            resolver.resolve(worker, replies.map(<[u8]>::to_vec));
+        }),
+        Err(failure) => resolver.resolve(worker, Err(failure)),
+    })
+    .await
+}
+
+impl Backend for Links {
+    async fn send(&mut self, batch: &Batch) -> Result<Vec<u8>, Error> {
+        self.scatter(batch).await.map_err(|failure| Error::Reply(failure.to_string()))
+    }
+
+    async fn sleep(&mut self, delay: Duration) {
+        sleep(delay).await;
+    }
+
+    async fn keep_going(&mut self, held_bytes: usize) -> Result<(), Error> {
+        let Some(client) = self.client else { return Ok(()) };
+        let gone = |_| Error::Reply("ERR the client has gone".into());
+        keep_going(client, held_bytes).await.map_err(gone)
+    }
+}
