@@ -1,15 +1,8 @@
 //! `key purge` on servers that have no gateway.
 
-use cotenant_testkit::{Client, Cluster, Flavor, Server};
+use cotenant_testkit::{Cluster, Flavor, Server};
 
-use crate::key;
-
-fn fill(client: &mut Client, template: &str, count: usize) {
-    let line = |n: usize| {
-        Vec::from_iter(template.replace('#', &n.to_string()).split(' ').map(String::from))
-    };
-    client.pipeline((1..=count).map(line));
-}
+use crate::{fill, key};
 
 #[test]
 fn keys_go_only_when_that_is_confirmed() {
