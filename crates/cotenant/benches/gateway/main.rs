@@ -14,6 +14,8 @@ mod proxies;
 #[allow(dead_code)]
 #[path = "../../tests/moving/site.rs"]
 mod site;
+mod split;
+mod split_costs;
 mod tls;
 
 use std::time::Instant;
@@ -54,6 +56,9 @@ fn main() {
     if wants("copying") {
         copying::compare_with_a_script();
         copying::compare_neighbours();
+    }
+    if wants("split") {
+        split::model_case();
     }
     if wants("tls") {
         tls::compare_sides();

@@ -59,7 +59,10 @@ pub fn for_each_kind(run: impl Fn(&'static str) + Sync) {
     thread::scope(|scope| {
         for kind in KINDS {
             let run = &run;
-            thread::Builder::new().name(kind.into()).spawn_scoped(scope, move || run(kind)).unwrap();
+            thread::Builder::new()
+                .name(kind.into())
+                .spawn_scoped(scope, move || run(kind))
+                .unwrap();
         }
     });
 }
@@ -98,7 +101,10 @@ const CLEARING_UP: &str = "@split{*}";
 fn the_gateway_that_does_the_work_can_be_killed_at_each_step() {
     for_each_kind(|kind| {
         let steps: [&[&str]; 2] = match kind {
-            "list" => [&[WATCHING, ROUTING, ADOPTING, COPYING, FREEING], &[COPYING, RESTORING, CLEARING_UP]],
+            "list" => [
+                &[WATCHING, ROUTING, ADOPTING, COPYING, FREEING],
+                &[COPYING, RESTORING, CLEARING_UP],
+            ],
             _ => [
                 &[WATCHING, ROUTING, ADOPTING, COPYING, VERIFYING, CATCHING_UP, SWITCHING, FREEING],
                 &[COPYING, VERIFYING, CATCHING_UP, RESTORING, CLEARING_UP],
@@ -111,7 +117,8 @@ fn the_gateway_that_does_the_work_can_be_killed_at_each_step() {
         let mut both = Comparison::new(&rig, kind);
         for (order, steps) in ["split --watch 1ms", "merge"].into_iter().zip(steps) {
             let mut next = Some(wire.arm(steps[0]));
-            let mut command = rig.gateways[0].start(&format!("key {order} {kind} k --pace 100 --detach"));
+            let mut command =
+                rig.gateways[0].start(&format!("key {order} {kind} k --pace 100 --detach"));
             for index in 1..=steps.len() {
                 let trip = next.take().unwrap()();
                 let gateway = &mut rig.gateways[trip.gateway];

@@ -12,7 +12,8 @@ use crate::rig::{Gateway, Rig};
 
 /// Returns the job's id once it has got somewhere in this phase.
 fn begin(gateway: &Gateway, line: &str, phase: &str) -> String {
-    let id = gateway.run(&format!("{line} --pace 1 --detach")).ok()["id"].as_str().unwrap().to_owned();
+    let id =
+        gateway.run(&format!("{line} --pace 1 --detach")).ok()["id"].as_str().unwrap().to_owned();
     eventually(phase, || {
         let (_, job) = gateway.api(&format!("GET jobs/{id}"), "");
         job["phase"] == phase && job["done"] != 0

@@ -6,7 +6,9 @@ use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use cotenant_testkit::{Client, Cluster, Flavor, Pool, Process, Server, Value, eventually, free_port};
+use cotenant_testkit::{
+    Client, Cluster, Flavor, Pool, Process, Server, Value, eventually, free_port,
+};
 use tempfile::TempDir;
 
 use crate::{Outcome, command};
@@ -55,7 +57,8 @@ impl Gateway {
         let mut stream = TcpStream::connect(("127.0.0.1", self.admin_port)).unwrap();
         let (start, length) = (line.replacen(' ', " /api/v1/", 1), body.len());
         let headers = "Authorization: Bearer secret-token\r\nContent-Type: application/json";
-        write!(stream, "{start} HTTP/1.0\r\n{headers}\r\nContent-Length: {length}\r\n\r\n{body}").unwrap();
+        write!(stream, "{start} HTTP/1.0\r\n{headers}\r\nContent-Length: {length}\r\n\r\n{body}")
+            .unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
         let body = serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1);
@@ -77,7 +80,7 @@ impl Gateway {
 pub struct Rig<P> {
     pub gateways: [Gateway; 2],
     pub pool: P,
-    pub dir: TempDir,
+    _dir: TempDir,
 }
 
 impl Rig<Server> {
@@ -121,7 +124,7 @@ impl<P: Pool> Rig<P> {
             });
             gateway
         });
-        Self { gateways, pool, dir }
+        Self { gateways, pool, _dir: dir }
     }
 
     pub fn logins(&self, tenant: &str) -> [Client; 2] {
@@ -141,9 +144,13 @@ impl<P: Pool> Rig<P> {
 pub fn parts_on(pool: &impl Pool, tenant: &str) -> Vec<usize> {
     let is_own = |key: &&Value| {
         let name = key.text();
-        [format!("tenant:{tenant}@"), format!("tenant:{{{tenant}}}@")].iter().any(|it| name.starts_with(it))
+        [format!("tenant:{tenant}@"), format!("tenant:{{{tenant}}}@")]
+            .iter()
+            .any(|it| name.starts_with(it))
     };
-    let count = |server: &Server| server.client().run("KEYS *@split*").items().iter().filter(is_own).count();
+    let count = |server: &Server| {
+        server.client().run("KEYS *@split*").items().iter().filter(is_own).count()
+    };
     pool.servers().iter().map(count).collect()
 }
 

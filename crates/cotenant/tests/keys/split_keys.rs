@@ -33,9 +33,12 @@ fn what_cannot_be_kept_is_an_error_and_the_rest_shows_one_key() {
         is_refused(&mut other, &["EVAL", &format!("return redis.call({call})"), "0"]);
     }
     assert_eq!(other.call(&["EVAL", "return redis.call('XLEN', 'events')", "0"]).int(), 1);
-    let replies = pipeline(&mut other, "SELECT 1|MULTI|HSET k m1 w|SELECT 0|HSET k m1 w|EXEC|SELECT 0");
+    let replies =
+        pipeline(&mut other, "SELECT 1|MULTI|HSET k m1 w|SELECT 0|HSET k m1 w|EXEC|SELECT 0");
     assert_eq!(replies[2].text(), "QUEUED");
-    assert!(replies[4].error().starts_with("SPLITKEY") && replies[5].error().starts_with("EXECABORT"));
+    assert!(
+        replies[4].error().starts_with("SPLITKEY") && replies[5].error().starts_with("EXECABORT")
+    );
 
     assert_eq!(other.run("DBSIZE").int(), 2);
     assert_eq!(other.run("EXISTS k events").int(), 2);
@@ -67,7 +70,8 @@ fn pipelines_keep_their_order_and_a_point_command_is_one_command() {
     let lines = "HSET k m# 1|HGET k m#|HINCRBY k m# #|SET j #|HGET k m#|HSETNX k n# x|HEXISTS k n#|\
                  HDEL k n#|HSTRLEN k n#|GET j|HMGET k m# n#|HINCRBY k m# x|HSET k n# y|HDEL k n# o#";
     let mut compare = |client: &mut Client, round: usize| {
-        let all = Vec::from_iter((0..40).map(|n| lines.replace('#', &(n * 31 + round).to_string())));
+        let all =
+            Vec::from_iter((0..40).map(|n| lines.replace('#', &(n * 31 + round).to_string())));
         assert_eq!(pipeline(client, &all.join("|")), pipeline(&mut oracle, &all.join("|")));
     };
     compare(&mut client, 0);
@@ -77,7 +81,12 @@ fn pipelines_keep_their_order_and_a_point_command_is_one_command() {
     let calls = |name: &str| -> usize {
         let count = |node: &Server| {
             let line = node.client().run("INFO commandstats").text();
-            line.split_once(&format!("cmdstat_{name}:calls="))?.1.split_once(',')?.0.parse::<usize>().ok()
+            line.split_once(&format!("cmdstat_{name}:calls="))?
+                .1
+                .split_once(',')?
+                .0
+                .parse::<usize>()
+                .ok()
         };
         rig.pool.nodes.iter().filter_map(count).sum()
     };
@@ -106,11 +115,17 @@ fn a_lost_bucket_is_an_error_even_after_a_counter_has_written_to_it() {
     let bucket = direct.run("KEYS tenant:a@split*:7").items()[0].text();
     let lost = direct.call(&["HLEN", &bucket]).int() as usize - 1;
     direct.call(&["DEL", &bucket]);
-    for (line, right) in [("HGET k m#", "5"), ("HINCRBY k m# 1", "6"), ("HGET k m#", "6"), ("HEXISTS k m#", "1")] {
-        let replies = fill(&mut client, line, 2000);
-        let shown = Vec::from_iter(replies.iter().map(|reply| format!("{reply:?}").replace('"', "")));
-        assert_eq!(shown.iter().filter(|it| it.contains("SPLITLOST")).count(), lost, "{line}");
-        assert_eq!(shown.iter().filter(|it| *it == right).count(), 2000 - lost, "{line}");
+    for (line, right) in [
+        ("HGET k m#", Value::bulk("5")),
+        ("HINCRBY k m# 1", Value::Int(6)),
+        ("HGET k m#", Value::bulk("6")),
+        ("HMGET k m# m#", Value::bulks(["6", "6"])),
+        ("HEXISTS k m#", Value::Int(1)),
+    ] {
+        let mut wrong = fill(&mut client, line, 2000);
+        wrong.retain(|reply| *reply != right);
+        assert_eq!(wrong.len(), lost, "{line}");
+        assert!(wrong.iter().all(|reply| reply.error().starts_with("SPLITLOST")), "{line}");
     }
     assert!(client.run("HLEN k").error().starts_with("SPLITLOST"));
     rig.gateways[0].run("key merge a k").fails_with("has been lost");
@@ -120,7 +135,14 @@ fn a_lost_bucket_is_an_error_even_after_a_counter_has_written_to_it() {
 
 #[test]
 fn a_key_that_ends_is_ordinary_at_once_and_its_buckets_are_freed() {
-    let ends = [("a", "DEL j k"), ("b", "FLUSHDB"), ("c", "FLUSHALL"), ("d", "PEXPIRE k 1"), ("e", "purge"), ("f", "SREM k m#")];
+    let ends = [
+        ("a", "DEL j k"),
+        ("b", "FLUSHDB"),
+        ("c", "FLUSHALL"),
+        ("d", "PEXPIRE k 1"),
+        ("e", "purge"),
+        ("f", "SREM k m#"),
+    ];
     let rig = &Rig::on_server(&ends.map(|(tenant, _)| (tenant, "")));
     let run = |(tenant, end): (&str, &str)| {
         let [mut one, mut other] = rig.logins(tenant);
@@ -173,7 +195,9 @@ fn a_split_is_refused_for_a_key_or_traffic_that_it_would_break() {
     first.run("key merge a k").fails_with("not split");
     assert_eq!(first.run("key split a k --dry-run").ok()["buckets"], 64);
     fill(&mut second.login("small"), &format!("HSET k m# {}", "v".repeat(2000)), 300);
-    eventually("it is counted", || first.run("key split small k --dry-run").stderr.contains("max_memory"));
+    eventually("it is counted", || {
+        first.run("key split small k --dry-run").stderr.contains("max_memory")
+    });
 
     // Before the split, and then while it watches.
     client.call(&["EVAL", "return redis.call('ZCARD', KEYS[1])", "1", "k"]);
@@ -190,7 +214,10 @@ fn a_split_is_refused_for_a_key_or_traffic_that_it_would_break() {
 
 #[test]
 fn a_quota_counts_the_buckets_and_eviction_takes_none_of_them() {
-    let rig = Rig::on_server(&[("a", "max_memory = '1mb'\nwhen_full = 'evict'"), ("b", "max_memory = '1mb'")]);
+    let rig = Rig::on_server(&[
+        ("a", "max_memory = '1mb'\nwhen_full = 'evict'"),
+        ("b", "max_memory = '1mb'"),
+    ]);
     let (mut client, mut full) = (rig.gateways[0].login("a"), rig.gateways[0].login("b"));
     for (client, tenant) in [(&mut client, "a"), (&mut full, "b")] {
         fill(client, "HSET k m# v", 300);
@@ -223,7 +250,8 @@ fn a_split_key_that_comes_back_from_a_backup_is_taken_up() {
     fill(&mut client, "SADD k m#", 300);
     rig.gateways[0].split("a");
     let keys = direct.run("KEYS tenant:a[:@]*");
-    let backup = Vec::from_iter(keys.items().iter().map(|key| direct.call(&[b"DUMP", key.bytes()])));
+    let backup =
+        Vec::from_iter(keys.items().iter().map(|key| direct.call(&[b"DUMP", key.bytes()])));
     assert_eq!(client.run("DEL k").int(), 1);
     for gateway in &rig.gateways {
         eventually("it is cleared up", || gateway.run("key list a").rows.is_empty());

@@ -27,7 +27,7 @@ pub(super) struct Copy {
     page: usize,
     has_field_expiry: bool,
     position: Position,
-    progress: Progress,
+    pub progress: Progress,
     failed_switches: u32,
 }
 

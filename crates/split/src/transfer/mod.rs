@@ -137,7 +137,7 @@ impl<B: Backend> Session<'_, B> {
             goal if self.kind == Kind::List => return self.move_elements(goal, &view).await,
             Goal::Whole if is_whole => self.give_back().await?,
             Goal::Split if !is_whole => return self.settle(&view).await,
-            _ => transfer.copy = Some(self.take_over(transfer.buckets).await?),
+            _ => return Ok(transfer.copy.insert(self.take_over(transfer.buckets).await?).progress),
         }
         Ok(Phase::Starting.into())
     }
@@ -251,6 +251,10 @@ impl<B: Backend> Session<'_, B> {
     /// Once it is over. A crash can have left other parts, which `Split::pattern` finds.
     pub async fn erase(&mut self) -> Result<()> {
         self.backend.sleep(2 * LEASE).await;
+        // A failover or a backup can have brought the key back.
+        if !self.fresh_view().await?.is_plain() {
+            return Err(Error::Changed);
+        }
         let parts = self.parts().await?;
         self.unlink(&parts).await
     }
