@@ -32,8 +32,8 @@ const TICK: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_millis(250);
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 /// The server time for walks that a tenant may be waiting for: a part, and a burst.
-const ERRAND_SHARE: f64 = 0.3;
-const ERRAND_BURST: Duration = Duration::from_secs(3);
+const ERRAND_SHARE: f64 = 0.55;
+const ERRAND_BURST: Duration = Duration::from_secs(6);
 
 /// By tenant.
 type Books = HashMap<TenantId, Book>;

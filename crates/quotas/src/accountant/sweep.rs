@@ -9,36 +9,27 @@ use super::watch::ALL_TENANTS;
 use super::{Accountant, owner};
 use crate::Amount;
 use crate::amount::Count;
-use crate::pace::Pace;
+use crate::pace::{Budget, Load};
 use crate::servers::{Servers, Walk};
 
-/// Its server time, for all gateways together: a part of what the servers work, and of all time.
-const OF_LOAD: f64 = 0.04;
-const OF_TIME: f64 = 0.0025;
-/// The same while the servers are idle and the counts are known to be wrong.
-const OF_IDLE_TIME: f64 = 0.25;
-const IDLE_COMMANDS_PER_SECOND: f64 = 2000.0;
-const BURST: Duration = Duration::from_millis(50);
 /// From one start to the next, if anything has been seen to change and if not.
 const SHORTEST_PERIOD: Duration = Duration::from_secs(1);
 const QUIET_PERIOD: Duration = Duration::from_secs(30);
 
 pub(super) struct Sweeps {
     walk: Option<Walk>,
-    pace: Pace,
+    budget: Budget,
     /// Some tenant has no count.
     pub is_needed: bool,
     /// When the last one began, what the pool held, and what had been charged.
     last: Option<(Instant, Amount, Amount)>,
     is_correcting: bool,
-    /// The servers' CPU time and other clients' commands, when they were last read.
-    load: Option<(Duration, u64)>,
 }
 
 impl Default for Sweeps {
     fn default() -> Self {
-        let pace = Pace::new(BURST);
-        Self { walk: None, pace, is_needed: true, last: None, is_correcting: false, load: None }
+        let budget = Budget::default();
+        Self { walk: None, budget, is_needed: true, last: None, is_correcting: false }
     }
 }
 
@@ -52,22 +43,19 @@ impl Sweeps {
     }
 
     pub fn abandon(&mut self) {
-        (self.walk, self.is_needed, self.load) = (None, true, None);
+        (self.walk, self.is_needed) = (None, true);
+        self.budget.forget_load();
     }
 
     pub fn earn(&mut self, servers: &Servers, rounds: &Rounds, time: Duration) {
         let cpu: Duration = servers.readings.iter().map(|reading| reading.cpu).sum();
         let commands: u64 = servers.readings.iter().map(|reading| reading.commands).sum();
-        let commands = commands.wrapping_sub(servers.commands);
-        let Some((cpu_before, commands_before)) = self.load.replace((cpu, commands)) else {
-            return;
+        let load = Load {
+            seconds: cpu.as_secs_f64() - servers.cost.as_secs_f64(),
+            commands: commands as f64 - servers.commands as f64,
         };
-        let others = commands.wrapping_sub(commands_before) as i64 as f64;
-        let is_idle = others < IDLE_COMMANDS_PER_SECOND * time.as_secs_f64();
         let is_wrong = self.is_correcting || self.has_drifted(rounds);
-        let of_time = if is_idle && is_wrong { OF_IDLE_TIME } else { OF_TIME };
-        self.pace.earn(time, of_time / rounds.gateways as f64);
-        self.pace.earn(cpu.saturating_sub(cpu_before), OF_LOAD / rounds.gateways as f64);
+        self.budget.earn(time, load, is_wrong, rounds.gateways);
     }
 
     /// Whether the pool holds noticeably more or less than when the last one began.
@@ -93,7 +81,7 @@ impl Accountant {
     }
 
     pub(super) async fn sweep(&mut self) -> Result<bool, Error> {
-        if self.servers.is_exclusive() || !self.sweeps.pace.allows() {
+        if self.servers.is_exclusive() || !self.sweeps.budget.pace.allows() {
             return Ok(false);
         }
         let mut walk = match self.sweeps.walk.take() {
@@ -103,7 +91,7 @@ impl Accountant {
         };
         let (cost, place) = (self.servers.cost, walk.clone());
         let stepped = self.sweep_some(&mut walk).await;
-        self.sweeps.pace.spend(self.servers.cost - cost);
+        self.sweeps.budget.pace.spend(self.servers.cost - cost);
         if stepped.is_err() || !walk.is_over() {
             self.sweeps.walk = Some(if stepped.is_ok() { walk } else { place });
             return stepped.map(|()| true);

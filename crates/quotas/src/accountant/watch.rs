@@ -298,7 +298,7 @@ impl Accountant {
             let sizes = self.servers.measure(&keys[rest..], true).await?;
             let keys = keys.split_off(rest);
             // The rest lets more writes to the same keys share one measurement.
-            watch.rests_until += 50 * (self.servers.cost - cost);
+            watch.rests_until += 30 * (self.servers.cost - cost);
             watch.rests_until = watch.rests_until.min(now + LONGEST_REST);
             keys.iter().zip(&sizes).for_each(|(key, size)| book.note_measured(key, size.as_ref()));
             if rest == 0 {

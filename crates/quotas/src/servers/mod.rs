@@ -22,10 +22,11 @@ pub(crate) use measure::Measured;
 pub(crate) use reading::Reading;
 pub(crate) use walk::Walk;
 
-/// What work costs a server. Timing it from here would count the network and other clients.
+/// What work costs a server with millions of keys, where each key is a cache miss. Timing it from
+/// here would count the network and other clients.
 const CALL: Duration = Duration::from_micros(25);
-const COMMAND: Duration = Duration::from_nanos(1200);
-const SCANNED_KEY: Duration = Duration::from_nanos(600);
+const COMMAND: Duration = Duration::from_nanos(2200);
+const SCANNED_KEY: Duration = Duration::from_nanos(1200);
 const SAMPLED_MEMBER: Duration = Duration::from_nanos(60);
 
 pub(crate) type Name = Box<[u8]>;
