@@ -12,6 +12,7 @@ use crate::{Chase, Connection, Error, Pool, Redirect};
 
 /// How long a command waits for its slot to stop moving.
 const PATIENCE: Duration = Duration::from_secs(10);
+const NULL: &[u8] = b"$-1\r\n";
 
 /// One task's connections, in RESP2, opened as they are needed. Outside a cluster slots are ignored.
 ///
@@ -22,6 +23,8 @@ pub struct Client {
     /// Nothing is sent once this says no. It is asked after connecting, so whoever ends the lease
     /// and then kills the connections has stopped this client.
     pub lease: Option<Arc<dyn Fn() -> bool + Send + Sync>>,
+    /// Nodes of a cluster that `scatter` and redirects do not go to. The reply is null instead.
+    pub shunned: Vec<Endpoint>,
     /// Without those that owe replies.
     idle: HashMap<Endpoint, Connection>,
     database: u8,
@@ -29,7 +32,7 @@ pub struct Client {
 
 impl Client {
     pub(crate) fn new(pool: Arc<Pool>) -> Self {
-        Self { pool, lease: None, idle: HashMap::new(), database: 0 }
+        Self { pool, lease: None, shunned: Vec::new(), idle: HashMap::new(), database: 0 }
     }
 
     /// Makes later commands go to this database.
@@ -69,11 +72,15 @@ impl Client {
         for (slot, command) in slots.iter().zip(commands.iter()) {
             parts[layout.owner(*slot)].add_encoded(command.raw());
         }
-        let mut sent = Vec::new();
+        let (mut sent, mut received) = (Vec::new(), vec![Vec::new(); parts.len()]);
         for (shard, part) in parts.iter().enumerate().filter(|(_, part)| part.count > 0) {
-            sent.push((shard, self.send(&layout.shards[shard].primary, part).await?));
+            match &layout.shards[shard].primary {
+                at if self.shunned.contains(at) => {
+                    received[shard] = NULL.repeat(part.count as usize)
+                }
+                at => sent.push((shard, self.send(at, part).await?)),
+            }
         }
-        let mut received = vec![Vec::new(); parts.len()];
         for (shard, connection) in sent {
             let at = &layout.shards[shard].primary;
             received[shard] = self.receive(at, connection, parts[shard].count).await?;
@@ -123,6 +130,10 @@ impl Client {
         let (mut reply, mut from) = (first.raw().to_vec(), from.clone());
         let mut chase = Chase::new(from.clone(), PATIENCE);
         while let Some(hop) = chase.next(&self.pool, &mut reply, &from) {
+            if self.shunned.contains(&hop.at) {
+                reply = NULL.into();
+                break;
+            }
             sleep(hop.pause).await;
             let replies = self.call_on(&hop.at, &hop.commands(command.raw())).await?;
             reply = Frames::new(&replies).last().map_or(Vec::new(), |last| last.raw().to_vec());

@@ -10,6 +10,7 @@ use cotenant_commands::{Command, Growth};
 use cotenant_resp::Request;
 
 use crate::charge::{FREEING, sized};
+use crate::outage::Silence;
 use crate::{Account, Amount, Cause, Charge, Fullness};
 
 /// The least that a script is taken to add, and what it is until a call has been measured.
@@ -77,7 +78,12 @@ impl Account {
     pub fn credit_for_run(&self, workers: usize) -> Credit {
         let is_limited = self.is_limited();
         let part = |all: u64| all >> workers.next_power_of_two().trailing_zeros();
-        let room = if is_limited { self.room().map(part) } else { Amount::UNLIMITED };
+        let room = match is_limited {
+            false => Amount::UNLIMITED,
+            // Only `Teller::admit` looks at which shard a write goes to.
+            true if self.has_silent_shard() => Amount::NONE,
+            true => self.room().map(part),
+        };
         Credit { room, taken: Amount::NONE, is_limited }
     }
 
@@ -109,8 +115,18 @@ impl Account {
         self.credit() - (self.spent.get() - settled)
     }
 
-    fn is_blind(&self) -> bool {
-        self.desk.get().is_some_and(|desk| desk.is_blind.load(SeqCst))
+    #[inline]
+    fn has_silent_shard(&self) -> bool {
+        self.desk.get().and_then(|desk| desk.with_outage(|it| it.concerns(self))) == Some(true)
+    }
+
+    /// Why a write of these keys cannot be measured, if it cannot.
+    fn silence(&self, keys: impl Fn() -> Vec<Vec<u8>>) -> Option<Silence> {
+        match self.desk.get()? {
+            desk if desk.is_blind.load(SeqCst) => Some(Silence::Lost),
+            _ if !self.has_silent_shard() => None,
+            desk => desk.with_outage(|outage| outage.of_write(self, &keys()))?,
+        }
     }
 
     fn wait(self: &Arc<Self>) -> Denial {
@@ -169,7 +185,8 @@ impl Teller {
         }
         let spent = account.spent.get().bytes;
         let due = self.refuses_after.take().map_or(spent, |due| due.min(spent));
-        if account.settled.get().bytes < due && !account.is_blind() {
+        // Without a new measurement the last one stands: this tenant is known to be pushing.
+        if account.settled.get().bytes < due && account.silence(&keys) != Some(Silence::Lost) {
             self.refuses_after.set(Some(due));
             self.verdict_lasts_until.set(None);
             return Err(account.wait());
@@ -188,13 +205,17 @@ impl Teller {
     ) -> Result<(), Denial> {
         let fullness = self.check(account, charge, &keys, now)?;
         let is_limited = account.is_limited();
+        let is_checked = match is_limited.then(|| account.silence(&keys)) {
+            Some(Some(Silence::Late)) if !charge.only_frees() => return Err(Denial::Wait),
+            silence => silence == Some(None),
+        };
         if self.forgets_at.get().is_none_or(|at| at <= now) {
             self.remembered.take();
             self.forgets_at.set(Some(now + MEMORY_SPAN));
         }
         let snapshots = account.snapshots.lock();
-        let mut amount = self.price(account, charge);
-        if is_limited && fullness.is_none() && !charge.only_frees() && !account.is_blind() {
+        let mut amount = self.price(account, charge, is_checked);
+        if is_checked && fullness.is_none() && !charge.only_frees() {
             let room = account.room();
             if room.bytes == 0 || (room.keys == 0 && may_add_a_key(account, &keys())) {
                 return Err(account.wait());
@@ -236,7 +257,7 @@ impl Teller {
         }
     }
 
-    fn price(&self, account: &Account, charge: &Charge) -> Amount {
+    fn price(&self, account: &Account, charge: &Charge, is_checked: bool) -> Amount {
         let (remembered, settled) = (self.remembered.borrow(), account.settled.get().bytes);
         let guess = |script: &u64| match remembered.get(script) {
             _ if !account.is_limited() => LEAST_GUESS,
@@ -251,7 +272,7 @@ impl Teller {
         // What is not measured yet may all be in one key.
         let unsettled = account.spent.get().bytes.saturating_sub(settled);
         let largest = account.largest_key.load(Relaxed).saturating_add(unsettled);
-        let copied = match account.is_limited() && !account.is_blind() {
+        let copied = match is_checked {
             true => charge.copies.saturating_mul(largest).min(1 << 36),
             false => charge.copies * LEAST_GUESS.bytes,
         };

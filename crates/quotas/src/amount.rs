@@ -133,11 +133,23 @@ impl Count {
         self.shards.iter().map(|shard| shard.amount).sum()
     }
     pub fn add(&mut self, shard: usize, bytes: u64, expires: bool) {
+        self.on(shard).add(bytes, expires);
+        self.largest = self.largest.max(bytes);
+    }
+
+    /// Takes an earlier count's word for a shard, unless this one has found more there.
+    pub fn carry_over(&mut self, earlier: &Self, shard: usize) {
+        let (own, then) = (self.on(shard), earlier.shards.get(shard).copied().unwrap_or_default());
+        own.amount = own.amount.zip(then.amount, u64::max);
+        own.expiring = own.expiring.max(then.expiring);
+        self.largest = self.largest.max(earlier.largest);
+    }
+
+    fn on(&mut self, shard: usize) -> &mut Holding {
         if self.shards.len() <= shard {
             self.shards.resize(shard + 1, Holding::default());
         }
-        self.shards[shard].add(bytes, expires);
-        self.largest = self.largest.max(bytes);
+        &mut self.shards[shard]
     }
 
     pub fn remove(&mut self, shard: usize, bytes: u64, expires: bool) {

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_pools::Layout;
-use cotenant_tenancy::slots::slot_of;
+use cotenant_tenancy::slots::{SLOTS, slot_of};
 
 use crate::amount::Count;
 
@@ -36,7 +36,7 @@ impl Entry {
 /// Times are counted from its beginning.
 pub(crate) struct Ledger {
     /// Says which shard a key is counted under. Without it, all are the first's.
-    pub layout: Option<Arc<Layout>>,
+    layout: Option<Arc<Layout>>,
     hasher: RandomState,
     /// `TABLES` for each shard.
     tables: Vec<HashMap<u32, Entry>>,
@@ -50,6 +50,18 @@ impl Ledger {
         let shards = layout.as_ref().map_or(1, |layout| layout.shards.len());
         let (hasher, tables) = (RandomState::new(), vec![HashMap::new(); shards * TABLES]);
         Self { layout, hasher, tables, count: Count::default(), first_expiry: NEVER }
+    }
+
+    /// Whether it holds for this layout too, as it does unless slots have moved.
+    pub fn adopt(&mut self, layout: &Arc<Layout>) -> bool {
+        let Some(own) = self.layout.as_mut().filter(|own| !Arc::ptr_eq(own, layout)) else {
+            return true;
+        };
+        let holds = (0..SLOTS as u16).all(|slot| own.owner(slot) == layout.owner(slot));
+        if holds {
+            *own = layout.clone();
+        }
+        holds
     }
 
     pub fn count(&self) -> &Count {

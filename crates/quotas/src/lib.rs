@@ -11,7 +11,8 @@
 //! What must stay true:
 //! - A charge is forgotten only after a measurement that began once its command had run.
 //! - A tenant is refused only on a measurement, never on a bound. On a bound it waits.
-//! - Nobody waits for servers that cannot be measured.
+//! - Nobody waits for servers that cannot be measured, nor for a shard that it does not write to.
+//!   So the one exception to the first rule is what a shard had been sent when it fell silent.
 
 mod account;
 mod accountant;
@@ -23,6 +24,7 @@ mod desk;
 mod drift;
 mod ledger;
 mod margin;
+mod outage;
 mod pace;
 mod servers;
 mod service;

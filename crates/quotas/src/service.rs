@@ -8,20 +8,23 @@ use std::sync::{Arc, Weak};
 
 use cotenant_pools::{Fleet, Pool};
 use cotenant_tenancy::TenantId;
+use cotenant_tenancy::config::Endpoint;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::JoinSet;
 
 use crate::accountant::Accountant;
 use crate::desk::Desk;
+use crate::outage::Outage;
 use crate::{Account, Amount};
 
 const TOPIC: &str = "charges";
 
 /// What an accountant needs of the request path.
 pub trait Workers: Send + Sync {
-    /// Ends once every request that has been charged on this pool has run, or failed.
-    fn drain(&self, pool: &str) -> Pin<Box<dyn Future<Output = ()> + Send>>;
+    /// Ends once every request that has been charged on this pool has run, or failed, but for
+    /// those sent to the `silent` primaries.
+    fn drain(&self, pool: &str, silent: Vec<Endpoint>) -> Pin<Box<dyn Future<Output = ()> + Send>>;
     /// Has the requests that were told to wait try again.
     fn wake(&self);
 }
@@ -77,9 +80,11 @@ impl Quotas {
         }
     }
 
-    /// The pools whose memory cannot be measured at the moment.
+    /// Whether some of the pool's memory cannot be measured at the moment.
     pub fn is_blind_to(&self, pool: &str) -> bool {
-        self.offices.lock().get(pool).is_some_and(|office| office.desk.is_blind.load(SeqCst))
+        self.offices.lock().get(pool).is_some_and(|Office { desk, .. }| {
+            desk.is_blind.load(SeqCst) || desk.with_outage(Outage::is_any_lost) == Some(true)
+        })
     }
 
     fn open(&self, pool: Arc<Pool>, desk: Arc<Desk>) -> Office {

@@ -7,7 +7,7 @@ use cotenant_commands::{Action, Command, Growth};
 use cotenant_quotas::{Cause, Charge, Denial, Workers};
 use cotenant_resp::Request;
 use cotenant_scripts::Room;
-use cotenant_tenancy::config::WhenFull;
+use cotenant_tenancy::config::{Endpoint, WhenFull};
 use futures_channel::oneshot;
 
 use super::Stop;
@@ -178,12 +178,16 @@ fn human(bytes: u64) -> String {
 pub struct QuotaWorkers(pub Weak<Shared>);
 
 impl Workers for QuotaWorkers {
-    fn drain(&self, pool: &str) -> Pin<Box<dyn Future<Output = ()> + Send>> {
+    fn drain(&self, pool: &str, silent: Vec<Endpoint>) -> Pin<Box<dyn Future<Output = ()> + Send>> {
         // Nothing is sent on it. It closes when the last link has answered.
         let (pending, drained) = oneshot::channel::<()>();
         let (pending, pool) = (Arc::new(pending), Arc::<str>::from(pool));
         self.tell(move |worker| {
             for link in worker.busy_links(&pool, |_| true) {
+                let node = &worker.nodes[worker.links[link].node];
+                if node.is_replica || silent.contains(&node.server.endpoint) {
+                    continue;
+                }
                 let pending = pending.clone();
                 worker.send_then(link, Commands::one(&["PING"]), move |_, _| drop(pending));
             }

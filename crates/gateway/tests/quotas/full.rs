@@ -219,6 +219,13 @@ fn a_quota_outlasts_lost_connections_and_writes_go_on_while_nothing_can_be_measu
     assert!(start.elapsed() < Duration::from_secs(30));
     direct.ok("ACL SETUSER default +memory");
     eventually("it is full again", || is_oom(&client.run("SET k v")));
+
+    direct.ok("ACL SETUSER default -info");
+    eventually("nothing is measured", || !site.is_measured());
+    assert!(is_oom(&client.run("SET k v")), "the last measurement stands");
+    client.ok("FLUSHDB");
+    direct.ok("ACL SETUSER default +info");
+    eventually("it has room again", || client.run("SET k v") == Value::ok());
 }
 
 #[test]

@@ -3,5 +3,6 @@
 mod eviction;
 mod floods;
 mod full;
+mod outages;
 mod pool;
 mod site;

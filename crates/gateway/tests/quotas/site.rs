@@ -43,11 +43,13 @@ pub fn is_oom(reply: &Value) -> bool {
 }
 
 /// Tenant `t` has the settings under test. On a shared pool `t1` and `t2` are its neighbours.
-pub struct Site {
+pub struct Site<P: ?Sized = dyn Pool + Sync> {
     /// With their ports. Declared first, so that they drain while the servers still run.
     pub gateways: Vec<(Gateway, u16)>,
-    pub pool: Box<dyn Pool + Sync>,
+    pub pool: Box<P>,
     pub shape: Shape,
+    /// A server that cannot be asked, and the `used_memory` that it last had.
+    pub silent: Option<(usize, u64)>,
 }
 
 impl Site {
@@ -66,7 +68,13 @@ impl Site {
                 Box::new(Cluster::start(flavor, 2, args))
             }
         };
-        Self { gateways: Vec::new(), pool, shape }
+        Self::on(pool, shape)
+    }
+}
+
+impl<P: Pool + Sync + ?Sized> Site<P> {
+    pub fn on(pool: Box<P>, shape: Shape) -> Self {
+        Self { gateways: Vec::new(), pool, shape, silent: None }
     }
 
     pub fn add_gateway(&mut self, settings: &str) {
@@ -109,10 +117,17 @@ impl Site {
         tenants.find(|status| status.id.as_str() == tenant).unwrap()
     }
 
+    pub fn is_measured(&self) -> bool {
+        self.gateways[0].0.status().pools[0].measured
+    }
+
     /// The sum of a field of INFO over the servers.
     pub fn total(&self, field: &str) -> u64 {
-        let read = |server: &Server| server.client().info(field).unwrap().parse::<u64>().unwrap();
-        self.pool.servers().iter().map(read).sum()
+        let read = |(index, server): (usize, &Server)| match self.silent {
+            Some((silent, used)) if silent == index && field == "used_memory" => used,
+            _ => server.client().info(field).unwrap().parse().unwrap(),
+        };
+        self.pool.servers().iter().enumerate().map(read).sum()
     }
 
     /// Empties the servers behind the gateways' backs, and returns their `used_memory`.

@@ -1,5 +1,6 @@
 //! What the accountant knows of one tenant.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -95,6 +96,16 @@ impl Book {
             let each = recent.map(|all| (all + all / 2) / calls);
             self.account.guess.set(self.account.guess.get().zip(each, |old, new| new.max(old / 2)));
         }
+    }
+
+    /// On the shards that the count has `missed`, the tenant keeps what it was last seen to hold.
+    pub fn note_count(&mut self, mut count: Count, marks: Marks, missed: &BTreeSet<usize>) {
+        match &self.count {
+            _ if missed.is_empty() => self.since = marks,
+            Some(before) => missed.iter().for_each(|shard| count.carry_over(before, *shard)),
+            None => {}
+        }
+        self.count = Some(count);
     }
 
     pub fn note_measured(&mut self, key: &[u8], size: Option<&Measured>) {

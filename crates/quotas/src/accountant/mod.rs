@@ -5,6 +5,7 @@
 
 mod book;
 mod round;
+mod shards;
 mod sweep;
 mod verdict;
 mod watch;
@@ -92,6 +93,10 @@ impl Accountant {
         let mut warned_at: Option<Instant> = None;
         loop {
             let outcome = self.step().await;
+            if outcome.is_err() && self.servers.is_shard_to_blame().await {
+                self.must_review = true;
+                continue;
+            }
             self.desk.is_blind.store(outcome.is_err(), SeqCst);
             if mem::take(&mut self.must_wake) || outcome.is_err() {
                 self.workers.wake();
@@ -118,6 +123,7 @@ impl Accountant {
         if let Some(accounts) = roster {
             self.open_books(accounts);
         }
+        self.follow_shards();
         let mut has_worked = self.hold_round_if_due().await?;
         has_worked |= self.settle_watched().await?;
         self.maintain_feed().await?;
@@ -155,7 +161,8 @@ impl Accountant {
         for id in Vec::from_iter(self.evicting.iter().cloned()) {
             let book = self.books.get_mut(&id).expect("evicting tenants have books");
             let goes_by_info = book.surplus.shard.is_some() || self.servers.is_exclusive();
-            if !self.errands.allows() || (goes_by_info && is_freeing) {
+            let is_cut_off = self.servers.outage.cuts_off(&book.account).is_some();
+            if !self.errands.allows() || (goes_by_info && is_freeing) || is_cut_off {
                 continue;
             }
             let evictor = book.evictor.get_or_insert_default();

@@ -32,6 +32,8 @@ pub(super) struct Rounds {
     /// By shard: counts its spells of pressure, and is odd during one.
     pub spells: Vec<u64>,
     pub gateways: u64,
+    /// Charges have been noted whose commands may not have run.
+    pub must_drain: bool,
     last_at: Option<Instant>,
     last_in_full_at: Option<Instant>,
 }
@@ -56,15 +58,7 @@ impl Accountant {
         let now = Instant::now();
         let since_last = self.rounds.last_at.replace(now).map(|at| now - at);
         self.errands.earn(since_last.unwrap_or_default(), ERRAND_SHARE);
-        let active = self.land_charges().await;
-
-        let layout = self.servers.pool().layout().await?;
-        if !layout.primaries().eq(self.servers.layout.primaries()) {
-            self.servers.readings.clear();
-            self.sweeps.abandon();
-            self.restart_watches();
-        }
-        self.servers.layout = layout;
+        let active = self.land_charges().await?;
         let since_full = self.rounds.last_in_full_at.map(|at| now - at);
         let in_full = since_full.is_none_or(|time| time >= TICK);
         self.servers.read(in_full).await?;
@@ -77,7 +71,7 @@ impl Accountant {
         let growth = level - mem::replace(&mut self.rounds.level, level);
         self.rounds.odometer.observe(level, self.rounds.all_charged);
         self.share_out_pool(active.len() as u64);
-        self.catch_up_with_feed().await;
+        self.catch_up_with_feed().await?;
 
         if mem::take(&mut self.must_review) || self.servers.is_exclusive() {
             self.review(growth);
@@ -94,10 +88,9 @@ impl Accountant {
 
     /// Notes what has been charged, waits until all of that has run, and tells other gateways.
     /// Returns the tenants concerned, and whether each is urgent.
-    async fn land_charges(&mut self) -> Vec<(TenantId, bool)> {
+    async fn land_charges(&mut self) -> Result<Vec<(TenantId, bool)>, Error> {
         let accounts = mem::take(&mut *self.desk.active.lock());
         let (mut active, mut report) = (Vec::new(), Report::new(&self.servers.pool().name));
-        let mut must_wait = false;
         for account in accounts {
             account.is_active.store(false, SeqCst);
             let is_urgent = account.is_urgent.swap(false, SeqCst);
@@ -106,17 +99,25 @@ impl Accountant {
             let before = mem::replace(&mut book.landed, charges);
             self.rounds.all_charged += charges.all() - before.all();
             if charges.here != before.here {
-                must_wait |= account.is_limited();
+                self.rounds.must_drain |= account.is_limited();
                 let guesses = charges.guesses_here - before.guesses_here;
                 report.add(&account.id, charges.here - before.here, guesses);
             }
             active.push((account.id.clone(), is_urgent));
         }
-        if must_wait {
-            _ = timeout(LONGEST_DRAIN, self.workers.drain(&self.servers.pool().name)).await;
-        }
+        let drained = self.drain().await;
         report.send(&self.fleet);
-        active
+        drained.map(|()| active)
+    }
+
+    async fn drain(&mut self) -> Result<(), Error> {
+        if self.rounds.must_drain {
+            let (pool, silent) = (&self.servers.pool().name, self.servers.outage.primaries());
+            let draining = timeout(LONGEST_DRAIN, self.workers.drain(pool, silent));
+            _ = self.servers.heeding_silence(draining).await?;
+            self.rounds.must_drain = false;
+        }
+        Ok(())
     }
 
     /// Divides what is spare on the fullest server, so that all who write at once stay within it.
@@ -151,7 +152,10 @@ impl Accountant {
                 book.count = Some(Count { shards, largest });
                 book.learn(landed, growth);
                 self.judge(&id, Basis::Exact(landed));
-            } else if !self.schedule_if_counted(&id, false) {
+                continue;
+            }
+            let is_awaited = self.books[&id].account.is_awaited.load(SeqCst);
+            if !self.schedule_if_counted(&id, is_awaited) {
                 self.judge(&id, Basis::Idle);
             }
         }

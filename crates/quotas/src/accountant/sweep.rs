@@ -92,13 +92,16 @@ impl Accountant {
         let (cost, place) = (self.servers.cost, walk.clone());
         let stepped = self.sweep_some(&mut walk).await;
         self.sweeps.budget.pace.spend(self.servers.cost - cost);
-        if stepped.is_err() || !walk.is_over() {
+        if stepped.is_err() || !walk.is_over(&self.servers) {
             self.sweeps.walk = Some(if stepped.is_ok() { walk } else { place });
             return stepped.map(|()| true);
         }
         for book in self.books.values_mut() {
-            if let Some((count, marks)) = book.sweeping.take() {
-                (book.count, book.since) = (Some(count), marks);
+            let Some((count, marks)) = book.sweeping.take() else { continue };
+            let shards = self.servers.shards_of(&book.account);
+            let missed = walk.missed_of(&shards);
+            if missed.len() < shards.len() {
+                book.note_count(count, marks, &missed);
             }
         }
         self.sweeps.is_correcting = false;

@@ -26,6 +26,9 @@ pub(super) enum Basis {
 
 impl Accountant {
     pub(super) fn judge(&mut self, id: &TenantId, basis: Basis) {
+        if self.servers.outage.cuts_off(&self.books[id].account).is_some() {
+            return;
+        }
         self.note_pressure(id);
         let book = &self.books[id];
         let (account, limits) = (book.account.clone(), book.account.limits());

@@ -131,7 +131,7 @@ impl Evictor {
             Walk::new(&account.pattern, shards)
         });
         let mut keys = walk.step(servers).await?;
-        let is_over = walk.is_over();
+        let is_over = walk.is_over(servers);
         keys.retain(|key| !account.is_internal(key));
         if surplus.only_expiring {
             let mut ttls = Questions::default();

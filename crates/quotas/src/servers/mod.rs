@@ -1,25 +1,32 @@
 //! Asking a pool's servers about their memory and their keys.
+//!
+//! A silent shard is left out of everything here: its reading stays as it was, walks pass it by,
+//! and questions about its keys are answered with null. A call fails when a shard falls silent
+//! during it, and can be repeated after `refresh`.
 
 mod evict;
 mod feed;
 mod measure;
 mod reading;
+mod sentries;
 mod walk;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_pools::{Client, Error, Layout, Pool};
+use cotenant_pools::{Client, Discovered, Error, Layout, Pool};
 use cotenant_resp::{Commands, Frames};
 use cotenant_tenancy::KeyLayout;
 use cotenant_tenancy::slots::slot_of;
 
 use crate::Account;
 use crate::margin::Capacity;
+use crate::outage::{Outage, Silence};
 pub(crate) use evict::{Evictor, Surplus};
 pub(crate) use feed::{Change, Feed};
 pub(crate) use measure::Measured;
 pub(crate) use reading::Reading;
+use sentries::Sentries;
 pub(crate) use walk::Walk;
 
 /// What work costs a server with millions of keys, where each key is a cache miss. Timing it from
@@ -33,7 +40,10 @@ pub(crate) type Name = Box<[u8]>;
 
 pub(crate) struct Servers {
     client: Client,
+    /// There are none until the first `refresh`.
+    sentries: Option<Sentries>,
     pub layout: Arc<Layout>,
+    pub outage: Outage,
     /// One for each shard, after the first `read`.
     pub readings: Vec<Reading>,
     /// The server time and the commands that have been taken so far.
@@ -57,7 +67,48 @@ impl Questions {
 
 impl Servers {
     pub fn new(pool: &Arc<Pool>, layout: Arc<Layout>) -> Self {
-        Self { client: pool.client(), layout, readings: vec![], cost: Duration::ZERO, commands: 0 }
+        Self {
+            client: pool.client(),
+            sentries: None,
+            outage: Outage::new(layout.clone(), |_| None),
+            layout,
+            readings: Vec::new(),
+            cost: Duration::ZERO,
+            commands: 0,
+        }
+    }
+
+    /// Takes up the present layout and outage, which hold until the next call.
+    pub fn refresh(&mut self) {
+        let layout = self.latest_layout();
+        let is_new = self.sentries.is_none() || !Arc::ptr_eq(&layout, &self.layout);
+        let sentries = self.sentries.get_or_insert_default();
+        if is_new {
+            sentries.post(&self.client.pool, &layout);
+        }
+        (self.outage, self.layout) = (sentries.outage(&layout), layout);
+        self.client.shunned = self.outage.primaries();
+    }
+
+    /// Whether a failure is explained by a shard that has just fallen silent or been replaced.
+    pub async fn is_shard_to_blame(&self) -> bool {
+        let Some(sentries) = self.sentries.as_ref().filter(|_| self.layout.is_cluster()) else {
+            return false;
+        };
+        !self.latest_layout().primaries().eq(self.layout.primaries())
+            || sentries.is_alarm_due().await
+    }
+
+    /// Gives up on the work if a shard falls silent.
+    pub async fn heeding_silence<T>(&self, work: impl Future<Output = T>) -> Result<T, Error> {
+        heeding(self.sentries.as_ref(), work).await
+    }
+
+    fn latest_layout(&self) -> Arc<Layout> {
+        match self.pool().discovered() {
+            Discovered::Layout(layout) => layout,
+            _ => self.layout.clone(),
+        }
     }
 
     pub fn pool(&self) -> &Arc<Pool> {
@@ -76,9 +127,10 @@ impl Servers {
         }
     }
 
-    /// Those of them that are shared and have a `maxmemory`.
+    /// Those of them that are shared, have a `maxmemory` and are not lost.
     pub fn capacities_for(&self, account: &Account) -> impl Iterator<Item = (usize, Capacity)> {
-        let shards = if self.is_exclusive() { Vec::new() } else { self.shards_of(account) };
+        let mut shards = if self.is_exclusive() { Vec::new() } else { self.shards_of(account) };
+        shards.retain(|shard| self.outage.of_shard(*shard) != Some(Silence::Lost));
         shards.into_iter().filter_map(|shard| Some((shard, self.readings.get(shard)?.capacity()?)))
     }
 
@@ -92,7 +144,8 @@ impl Servers {
             return Ok(Vec::new());
         }
         self.note_call(&questions.commands);
-        self.client.scatter(&questions.slots, &questions.commands).await
+        let asking = self.client.scatter(&questions.slots, &questions.commands);
+        heeding(self.sentries.as_ref(), asking).await?
     }
 
     async fn ask(&mut self, questions: &Questions) -> Result<Vec<u8>, Error> {
@@ -103,12 +156,24 @@ impl Servers {
         self.note_call(commands);
         let shard = self.layout.shards.get(shard);
         let at = &shard.ok_or_else(|| Error::Unreachable("a shard has gone".into()))?.primary;
-        checked(self.client.call_on(at, commands).await?)
+        checked(heeding(self.sentries.as_ref(), self.client.call_on(at, commands)).await??)
     }
 
     fn note_call(&mut self, commands: &Commands) {
         self.cost += CALL + COMMAND * commands.count;
         self.commands += u64::from(commands.count);
+    }
+}
+
+async fn heeding<T>(
+    sentries: Option<&Sentries>,
+    work: impl Future<Output = T>,
+) -> Result<T, Error> {
+    let Some(sentries) = sentries else { return Ok(work.await) };
+    tokio::select! {
+        biased;
+        outcome = work => Ok(outcome),
+        () = sentries.alarm() => Err(Error::Lost("a shard has fallen silent".into())),
     }
 }
 

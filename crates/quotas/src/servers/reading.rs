@@ -81,6 +81,11 @@ impl Reading {
         self.cpu = cpu.and_then(|cpu| Duration::try_from_secs_f64(cpu).ok()).unwrap_or(self.cpu);
     }
 
+    /// Has the next reading taken in full, as it is of another server.
+    pub fn doubt(&mut self) {
+        self.version = None;
+    }
+
     /// All that it holds, buffers too.
     pub fn level(&self) -> Amount {
         Amount { bytes: self.used_memory.saturating_sub(self.uncounted), keys: self.keys }
@@ -134,6 +139,10 @@ impl Servers {
         let shards = self.layout.shards.len();
         self.readings.resize(shards, Reading::default());
         for shard in 0..shards {
+            if self.outage.of_shard(shard).is_some() {
+                self.readings[shard].is_freeing = false;
+                continue;
+            }
             let in_full = in_full || self.readings[shard].version.is_none();
             // Redis 6.2 takes one section at a time.
             let info = (sections.iter().take(if in_full { sections.len() } else { 2 }))

@@ -1,18 +1,10 @@
 //! What a tenant is said to hold, against what its keys add to the `used_memory` of real servers.
 
-use std::path::Path;
-use std::pin::Pin;
-use std::sync::Arc;
 use std::thread;
-use std::time::Instant;
 
-use cotenant_commands::Table;
-use cotenant_pools::{Fleet, Pool};
-use cotenant_quotas::{Account, Charge, Quotas, Teller, Workers};
-use cotenant_resp::RequestBuf;
-use cotenant_tenancy::config::Config;
-use cotenant_tenancy::{KeyLayout, Namespace};
 use cotenant_testkit::{Flavor, Server, Value, eventually};
+
+use crate::{Links, with_tenant};
 
 /// A name, how many times to run some Lua, and that Lua. `k` starts a key, and `n` counts.
 const KINDS: [(&str, u32, &str); 17] = [
@@ -35,42 +27,13 @@ const KINDS: [(&str, u32, &str); 17] = [
     ("one stream", 40_000, "r('XADD', k, '*', 'f', v(100))"),
 ];
 
-struct NoWorkers;
-
-impl Workers for NoWorkers {
-    fn drain(&self, _: &str) -> Pin<Box<dyn Future<Output = ()> + Send>> {
-        Box::pin(async {})
-    }
-
-    fn wake(&self) {}
-}
-
 /// By a new accountant. The tenant is at its `max_keys`, so a write has it counted at once.
 fn counted(server: &Server) -> u64 {
-    let text = format!(
-        "listen = '127.0.0.1:1'\n[pools.p]\nurl = '{}'\n[tenants.t]\npassword = 'x'\nmax_keys = 1",
-        server.url()
-    );
-    let config = Config::parse(Path::new("test.toml"), &text).unwrap();
-    let (id, settings) = config.tenants.first_key_value().unwrap();
-    let account =
-        Account::new(id, &Namespace::new(id, settings.naming, KeyLayout::Plain), settings);
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
-    runtime.block_on(async {
-        let fleet = Fleet::new("test", runtime.handle().clone());
-        let quotas = Quotas::new(runtime.handle().clone(), fleet, Arc::new(NoWorkers));
-        quotas.serve([(Pool::start("p", &config.pools["p"], "test"), vec![account.clone()])]);
-        let waiting = move || {
-            let (teller, mut charge) = (Teller::default(), Charge::default());
-            let (table, set) = (Table::known(), RequestBuf::new(&["SET", "k", "v"]));
-            charge.add(table.resolve(set.request()).unwrap(), set.request());
-            eventually("it is counted", || {
-                let _ = teller.admit(&account, &charge, Vec::new, Instant::now());
-                account.fullness().is_some()
-            });
-            account.used().unwrap().bytes
-        };
-        tokio::task::spawn_blocking(waiting).await.unwrap()
+    with_tenant(server, "max_keys = 1", Links::Idle, |tenant| {
+        eventually("it is counted", || {
+            !tenant.is_set_admitted(1) && tenant.account.fullness().is_some()
+        });
+        tenant.account.used().unwrap().bytes
     })
 }
 
