@@ -16,6 +16,8 @@ const FIRST_SHARE: u64 = 256 << 10;
 pub(crate) struct Desk {
     /// The pool's accounts, when they or their limits have changed.
     pub roster: Mutex<Option<Vec<Arc<Account>>>>,
+    /// Those that have been added since.
+    pub newcomers: Mutex<Vec<Arc<Account>>>,
     /// Those that have been charged or refused since the last round. Idle ones cost nothing.
     pub active: Mutex<Vec<Arc<Account>>>,
     pub is_urged: AtomicBool,
@@ -33,6 +35,7 @@ impl Desk {
     pub fn new() -> Self {
         Self {
             roster: Mutex::default(),
+            newcomers: Mutex::default(),
             active: Mutex::default(),
             is_urged: false.into(),
             bell: Notify::new(),

@@ -74,10 +74,21 @@ impl Quotas {
                 account.desk.get_or_init(|| office.desk.clone());
             }
             office.accounts = accounts.iter().map(|it| (it.id.clone(), it.clone())).collect();
+            office.desk.newcomers.lock().clear();
             *office.desk.roster.lock() = Some(accounts);
             office.desk.urge();
             offices.insert(office.pool.name.clone(), office);
         }
+    }
+
+    /// Keeps one more account on a pool that is served, in a time that does not depend on the others.
+    pub fn add(&self, pool: &str, account: Arc<Account>) {
+        let mut offices = self.offices.lock();
+        let Some(office) = offices.get_mut(pool) else { return };
+        account.desk.get_or_init(|| office.desk.clone());
+        office.accounts.insert(account.id.clone(), account.clone());
+        office.desk.newcomers.lock().push(account);
+        office.desk.urge();
     }
 
     /// Whether some of the pool's memory cannot be measured at the moment.

@@ -124,7 +124,8 @@ fn measure_ledger() {
         let mut client = proxy.client();
         eventually("the tenant is counted", || {
             sleep(Duration::from_millis(200));
-            client.info("used_memory").as_deref() != Some("0")
+            // The keyspace section would keep the server busy counting keys.
+            !client.run("INFO memory").text().contains("used_memory:0")
         });
         assert_eq!(server.client().info("tracking_clients").as_deref(), Some(tracking));
         proxy.process.peak_memory_bytes() as f64

@@ -119,10 +119,15 @@ impl Accountant {
 
     /// Whether there may be more to do at once.
     async fn step(&mut self) -> Result<bool, Error> {
-        let roster = self.desk.roster.lock().take();
+        // Under one lock, so that no newcomer is taken up ahead of an earlier roster.
+        let (roster, newcomers) = {
+            let mut roster = self.desk.roster.lock();
+            (roster.take(), mem::take(&mut *self.desk.newcomers.lock()))
+        };
         if let Some(accounts) = roster {
             self.open_books(accounts);
         }
+        newcomers.into_iter().for_each(|account| self.open_book(account));
         self.follow_shards();
         let mut has_worked = self.hold_round_if_due().await?;
         has_worked |= self.settle_watched().await?;
@@ -151,6 +156,19 @@ impl Accountant {
         self.watches.forget_closed(&self.books);
         self.sweeps.is_needed = true;
         self.must_review = true;
+    }
+
+    fn open_book(&mut self, account: Arc<Account>) {
+        let weight = |account: &Account| u64::from(account.limits().weight);
+        let book = Book::new(account.clone(), &self.rounds);
+        self.weights = (self.weights.0 + weight(&account), self.weights.1.max(weight(&account)));
+        if let Some(old) = self.books.insert(account.id.clone(), book) {
+            self.weights.0 = self.weights.0.saturating_sub(weight(&old.account)).max(1);
+            self.watches.forget_closed(&self.books);
+        }
+        self.sweeps.is_needed = true;
+        account.is_urgent.store(false, SeqCst);
+        account.urge();
     }
 
     /// A step for each tenant that has something to free.

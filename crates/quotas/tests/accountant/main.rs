@@ -68,7 +68,8 @@ fn with_tenant<T: Send + 'static>(
     runtime.block_on(async {
         let fleet = Fleet::new("test", runtime.handle().clone());
         let quotas = Quotas::new(runtime.handle().clone(), fleet, Arc::new(links));
-        quotas.serve([(Pool::start("p", &config.pools["p"], "test"), vec![account.clone()])]);
+        quotas.serve([(Pool::start("p", &config.pools["p"], "test"), Vec::new())]);
+        quotas.add("p", account.clone());
         let tenant = Tenant { quotas, account, teller: Teller::default() };
         tokio::task::spawn_blocking(move || test(tenant)).await.unwrap()
     })
