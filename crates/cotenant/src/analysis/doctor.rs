@@ -95,10 +95,8 @@ fn print(diagnosis: &Diagnosis, format: Format) -> io::Result<()> {
     out.flush()
 }
 
-fn describe(Unchecked { checks, nodes, reason }: &Unchecked) -> String {
-    let checks: Vec<String> = checks.iter().map(ToString::to_string).collect();
-    let place = if nodes.is_empty() { String::new() } else { format!(" on {}", nodes.join(", ")) };
-    inert(&format!("{}{place}: {reason}", checks.join(", "))).into_owned()
+fn describe(gap: &Unchecked) -> String {
+    inert(&gap.to_string()).into_owned()
 }
 
 fn write_prose(out: &mut impl Write, diagnosis: &Diagnosis) -> io::Result<()> {

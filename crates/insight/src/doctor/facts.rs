@@ -28,6 +28,14 @@ pub struct Unchecked {
     pub reason: String,
 }
 
+impl std::fmt::Display for Unchecked {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let checks = Vec::from_iter(self.checks.iter().map(ToString::to_string)).join(", ");
+        let on = if self.nodes.is_empty() { "" } else { " on " };
+        write!(f, "{checks}{on}{}: {}", self.nodes.join(", "), self.reason)
+    }
+}
+
 /// What a node would not tell is empty here, and listed as unchecked.
 #[derive(Clone, Default)]
 pub struct NodeFacts {

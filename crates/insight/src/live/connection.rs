@@ -84,7 +84,11 @@ impl Connection {
         let connect = || {
             let settings = RedisConnectionInfo::default().set_skip_set_lib_name();
             let info = target.socket(address).into_connection_info()?.set_redis_settings(settings);
-            let link = redis::Client::open(info)?.get_connection_with_timeout(TIMEOUT)?;
+            let client = match target.certificates.clone() {
+                Some(certificates) => redis::Client::build_with_tls(info, certificates),
+                None => redis::Client::open(info),
+            };
+            let link = client?.get_connection_with_timeout(TIMEOUT)?;
             link.set_read_timeout(Some(TIMEOUT))?;
             link.set_write_timeout(Some(TIMEOUT)).map(|()| link)
         };

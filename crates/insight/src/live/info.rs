@@ -10,7 +10,7 @@ use super::target::join_address;
 pub struct Fields(pub BTreeMap<String, String>);
 
 impl Fields {
-    pub(crate) fn of_info(text: &str) -> Self {
+    pub fn of_info(text: &str) -> Self {
         Self::split(text.lines(), ':')
     }
 

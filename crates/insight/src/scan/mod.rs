@@ -72,7 +72,7 @@ impl Options {
     }
 
     #[inline]
-    fn is_big(&self, key: &Key) -> bool {
+    pub fn is_big(&self, key: &Key) -> bool {
         match key.kind {
             Kind::String => key.elements > self.big_string_bytes,
             Kind::Module(_) => key.cost.reported > self.big_collection_bytes,

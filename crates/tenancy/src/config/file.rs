@@ -29,6 +29,10 @@ pub(super) struct File {
     #[serde(default)]
     pub metrics: MetricsSection,
     #[serde(default)]
+    pub alerts: super::alerts::AlertsSection,
+    #[serde(default)]
+    pub scans: super::alerts::ScansSection,
+    #[serde(default)]
     pub usage: UsageSection,
     #[serde(default)]
     pub prices: Prices,

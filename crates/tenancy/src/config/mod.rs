@@ -2,6 +2,7 @@
 
 mod access;
 mod admin_access;
+mod alerts;
 mod billing;
 mod diagnostic;
 mod file;
@@ -25,6 +26,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use access::{Access, Bar, Rights};
+pub use alerts::{AlertKind, Alerts, Scans};
 pub use billing::{Billing, Price, Prices};
 pub use diagnostic::{Diagnostic, Source, parse_toml, suggest};
 use kafka::{KafkaSection, KafkaTenantSection};
@@ -53,6 +55,8 @@ pub struct Config {
     pub limits: Limits,
     /// How many tenants get metrics of their own.
     pub metrics_tenants: usize,
+    pub alerts: Alerts,
+    pub scans: Scans,
     pub billing: Billing,
     /// The names in allow and deny lists, each with the error to give if it is unknown. The command
     /// table, which this crate cannot see, checks them.

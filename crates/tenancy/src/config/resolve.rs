@@ -70,6 +70,8 @@ pub(super) fn config(source: &Source, file: File) -> Result<Config> {
         tls: file.tls.as_ref().map(|section| section.resolve(source)).transpose()?,
         limits: limits(source, &file.limits)?,
         metrics_tenants: file.metrics.max_tenants.unwrap_or(500),
+        alerts: file.alerts.resolve(source)?,
+        scans: file.scans.resolve(source)?,
         billing: super::billing::resolve(source, &file)?,
         command_names: super::policy::command_names(source, &file),
         pools,
