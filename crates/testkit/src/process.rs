@@ -10,6 +10,10 @@ use std::{env, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 
+/// The locks on this process's ports. No child is started while a port is tried, since it would
+/// keep that listener for a moment, and be taken for the server.
+static HELD_PORTS: Mutex<Vec<File>> = Mutex::new(Vec::new());
+
 /// Where the `scripts/install-*` scripts put what they install.
 pub fn tools_dir() -> PathBuf {
     if let Some(dir) = env::var_os("COTENANT_TOOLS") {
@@ -26,11 +30,9 @@ pub fn tools_dir() -> PathBuf {
 pub fn free_port() -> u16 {
     const FIRST: u32 = 11_000;
     const COUNT: u32 = 9_000;
-    static HELD: Mutex<Vec<File>> = Mutex::new(Vec::new());
-
     let dir = env::temp_dir().join("cotenant-test-ports");
     fs::create_dir_all(&dir).expect("create the port lock directory");
-    let mut held = HELD.lock().unwrap();
+    let mut held = HELD_PORTS.lock().unwrap();
     let start = std::process::id() * 97 + held.len() as u32;
     for step in 0..COUNT {
         let port = (FIRST + (start + step) % COUNT) as u16;
@@ -60,6 +62,7 @@ pub struct Process(Child);
 impl Process {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
+        let _held = HELD_PORTS.lock();
         match command.spawn() {
             Ok(child) => Self(child),
             Err(error) => panic!("cannot start {:?}: {error}", command.get_program()),
