@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use cotenant_resp::Protocol;
 
+use super::alias::{alias_problem, refuse_alias};
 use super::facts::check_up;
 use super::stored::load_records;
 use super::{Commands, Facts, Handler, NodeId, NodeState, Pool, Role, Server};
@@ -73,6 +74,13 @@ impl Worker {
     pub fn check_nodes(&mut self) {
         let up = self.nodes.iter().filter(|(_, node)| node.state == NodeState::Up);
         for (id, attempt) in up.map(|(id, node)| (id, node.attempt)).collect::<Vec<_>>() {
+            let node = &self.nodes[id];
+            let facts = node.facts.as_ref();
+            if let Some(problem) =
+                facts.and_then(|it| alias_problem(&self.directory, &node.pool, it))
+            {
+                self.give_up_on(id, &problem);
+            }
             let Ok(link) = self.shared_link(id, Protocol::Resp2) else { continue };
             let (pool, server) = (self.nodes[id].pool.clone(), self.nodes[id].server.clone());
             self.spawn(async move {
@@ -150,6 +158,7 @@ async fn probe(node: NodeId, attempt: u64, pool: &Arc<Pool>, server: &Server) ->
         }
     }
     let facts = result.map_err(|problem| format!("{endpoint}: {problem}"))?;
+    refuse_alias(pool, &facts).await?;
     load_records(pool).await.map(|()| facts)
 }
 

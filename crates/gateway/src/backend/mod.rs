@@ -1,5 +1,6 @@
 //! Servers, and the links to them.
 
+mod alias;
 mod facts;
 mod health;
 mod link;
@@ -18,4 +19,6 @@ pub use node::{Node, NodeId, NodeState, call_database, call_node, until_probed};
 pub use own_link::{on_errand, on_errand_in};
 pub use pool::{Pool, Server};
 pub use routes::{Routes, RoutesId, call_slot, chase};
-pub use stored::{Stored, keeper_run_id, note_flush, read_records, store, write_record};
+pub use stored::{
+    Stored, is_keeper_away, keeper_run_id, note_flush, read_records, store, write_record,
+};

@@ -64,6 +64,15 @@ impl Pool {
         self.facts.lock().clone()
     }
 
+    /// Whether some primary has neither answered nor failed yet.
+    pub(super) fn is_being_reached(&self) -> bool {
+        let is_pending = |problem: Option<String>| problem.as_deref() == Some(NOT_YET_REACHED);
+        match self.primaries() {
+            Ok(servers) => servers.iter().any(|server| is_pending(server.problem())),
+            Err(problem) => is_pending(Some(problem)),
+        }
+    }
+
     pub fn server(&self, endpoint: &Endpoint) -> Arc<Server> {
         let mut known = self.known.lock();
         known.get(endpoint).and_then(Weak::upgrade).unwrap_or_else(|| {

@@ -5,12 +5,14 @@
 //! While a flush runs, the field `<tenant> flush` has the stored number of the database, or 16,
 //! and then the run id of the server that took the note.
 
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use cotenant_pools::{Client, Error};
-use cotenant_resp::Frame;
+use cotenant_resp::{Frame, Protocol};
 use cotenant_tenancy::slots::slot_of;
 
 use super::{Commands, NodeState, Pool, call_slot};
@@ -20,10 +22,11 @@ use crate::shared::Shared;
 use crate::state::Gate;
 use crate::tenant::{DatabaseMap, LocalTenant, Tenant};
 use crate::worker::Worker;
-use crate::worker::task::with;
+use crate::worker::task::{defer, with};
 
 const KEY: &str = "cotenant:tenants";
 const FLUSH: &str = " flush";
+const KEEPER_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stored {
@@ -102,6 +105,30 @@ pub async fn keeper_run_id(tenant: &LocalTenant) -> String {
     with(move |worker| {
         let node = &worker.nodes[worker.routes[routes].node_of(slot_of(KEY.as_bytes()))];
         node.facts.as_ref().map(|facts| facts.run_id.clone()).unwrap_or_default()
+    })
+    .await
+}
+
+/// Whether that server is a shard which has none of the tenant's keys, and does not answer.
+pub async fn is_keeper_away(tenant: &Rc<LocalTenant>) -> bool {
+    let tenant = tenant.clone();
+    defer(move |worker, resolver| {
+        let keeper = worker.routes[tenant.routes].node_of(slot_of(KEY.as_bytes()));
+        if worker.nodes_of(&tenant).contains(&keeper) {
+            return resolver.resolve(worker, false);
+        }
+        let Ok(link) = worker.shared_link(keeper, Protocol::Resp2) else {
+            return resolver.resolve(worker, true);
+        };
+        let resolver = Rc::new(Cell::new(Some(resolver)));
+        let decide = move |worker: &mut Worker, is_away| {
+            resolver.take().into_iter().for_each(|first| first.resolve(worker, is_away));
+        };
+        let give_up = decide.clone();
+        worker.after(KEEPER_PATIENCE, move |worker| give_up(worker, true));
+        worker.send_then(link, Commands::one(&["PING"]), move |worker, reply| {
+            decide(worker, reply != Ok(b"+PONG\r\n"));
+        });
     })
     .await
 }

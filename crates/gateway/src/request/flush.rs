@@ -1,5 +1,6 @@
 //! FLUSHDB and FLUSHALL, which take many steps. While one runs, a note beside the data says so.
 //! A gateway that finds such a note holds the tenant and ends the flush, so a crash shows no half.
+//! A pinned tenant's flush goes without one rather than wait for another shard.
 
 use std::rc::Rc;
 use std::sync::Arc;
@@ -9,7 +10,9 @@ use cotenant_tenancy::DATABASES;
 use super::Stop;
 use super::hold::Hold;
 use super::walk::{Step, Walk};
-use crate::backend::{Commands, Failure, NodeState, Pool, keeper_run_id, note_flush, read_records};
+use crate::backend::{
+    Commands, Failure, NodeState, Pool, is_keeper_away, keeper_run_id, note_flush, read_records,
+};
 use crate::messaging::quietly;
 use crate::state::Gate;
 use crate::tenant::LocalTenant;
@@ -27,20 +30,26 @@ pub(super) async fn flush(
 ) -> Result<(), Stop> {
     hold.quiesce().await;
     let stored = database.map_or(ALL, |database| tenant.databases().physical(database));
-    match note(&tenant, Some(stored)).await {
-        // A flush is how a full server gets room again.
-        Err(Stop::Error(error)) if error.starts_with(b"OOM") => {}
-        noted => noted?,
+    // Nothing of ours is stored on an exclusive pool, and nobody would look for it there.
+    let is_noted = !tenant.namespace.is_bare() && !is_keeper_away(&tenant).await;
+    if is_noted {
+        match note_flush(&tenant, Some(stored)).await {
+            // A flush is how a full server gets room again.
+            Err(Stop::Error(error)) if error.starts_with(b"OOM") => {}
+            noted => noted?,
+        }
+    } else {
+        hold.change_no_record().await;
     }
-    carry_out(&hold, &tenant, stored).await
+    carry_out(&hold, &tenant, stored, is_noted).await
 }
 
-/// Nothing of ours is stored on an exclusive pool, and nobody would look for it there.
-async fn note(tenant: &Rc<LocalTenant>, stored: Option<u8>) -> Result<(), Stop> {
-    if tenant.namespace.is_bare() { Ok(()) } else { note_flush(tenant, stored).await }
-}
-
-async fn carry_out(hold: &Hold, tenant: &Rc<LocalTenant>, stored: u8) -> Result<(), Stop> {
+async fn carry_out(
+    hold: &Hold,
+    tenant: &Rc<LocalTenant>,
+    stored: u8,
+    is_noted: bool,
+) -> Result<(), Stop> {
     let pattern = match stored {
         ALL.. => tenant.namespace.all_keys_pattern(),
         _ => [tenant.namespace.database(stored).stored(), b"*"].concat(),
@@ -50,7 +59,7 @@ async fn carry_out(hold: &Hold, tenant: &Rc<LocalTenant>, stored: u8) -> Result<
         return Err(Failure::MayHaveRun.into());
     }
     tenant.splits.outlast_leases().await;
-    let ended = note(tenant, None).await;
+    let ended = if is_noted { note_flush(tenant, None).await } else { Ok(()) };
     let shared = tenant.shared.clone();
     gather(move |worker| worker.flush_trackers(&shared)).await;
     hold.spread().await;
@@ -99,11 +108,11 @@ impl Worker {
             // One shard's failover can lose the note's end while others keep later writes.
             if tenant.is_on_cluster && run_id != keeper_run_id(&tenant).await {
                 tracing::warn!(tenant = %tenant.id, "dropping the note of a flush that may have ended");
-                let _ = note(&tenant, None).await;
+                let _ = note_flush(&tenant, None).await;
                 hold.spread().await;
             } else {
                 tracing::info!(tenant = %tenant.id, "ending a flush that was interrupted");
-                let _ = carry_out(&hold, &tenant, stored).await;
+                let _ = carry_out(&hold, &tenant, stored, true).await;
             }
         });
         Some(())

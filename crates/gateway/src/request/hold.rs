@@ -92,6 +92,13 @@ impl Hold {
         }
     }
 
+    /// Promises the other gateways that the command stores nothing for them to read.
+    pub async fn change_no_record(&self) {
+        if let Some(others) = self.others.get() {
+            let _ = self.shared.control.spawn(others.excuse()).await;
+        }
+    }
+
     pub fn is_valid(&self) -> bool {
         self.others.get().is_none_or(SharedHold::is_valid)
     }

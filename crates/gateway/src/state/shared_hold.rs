@@ -39,6 +39,7 @@ enum Step {
     Take,
     Renew,
     Follow,
+    Excuse,
     Release,
 }
 
@@ -78,6 +79,12 @@ impl SharedHold {
     /// Has the others take up the tenant's stored settings.
     pub fn spread(&self) -> impl Future<Output = ()> + Send + use<> {
         let asking = self.ask(Step::Follow);
+        async { drop(asking.await) }
+    }
+
+    /// Spares them that.
+    pub fn excuse(&self) -> impl Future<Output = ()> + Send + use<> {
+        let asking = self.ask(Step::Excuse);
         async { drop(asking.await) }
     }
 
@@ -126,6 +133,7 @@ pub(super) fn serve(shared: &Arc<Shared>) {
                 (Step::Take, Some(lease)) => drain_links(&shared, &lease.tenant).await,
                 (Step::Renew, Some(lease)) => *lease.until.lock() = Instant::now() + LEASE,
                 (Step::Follow, Some(lease)) => lease.follow(&shared).await,
+                (Step::Excuse, Some(lease)) => *lease.databases.lock().await = None,
                 (Step::Release, Some(lease)) => lease.is_released.notify_one(),
                 (_, None) => {}
             }

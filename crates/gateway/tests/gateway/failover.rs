@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use cotenant_testkit::{Cluster, Flavor, Pool, Replicated, Server, Value, eventually, free_port};
+use cotenant_testkit::{
+    Cluster, Flavor, Pool, Process, Replicated, Server, Value, eventually, free_port,
+};
 
-use crate::rig::{Rig, SPREAD};
+use crate::rig::{Rig, SPREAD, TENANTS, login};
 use crate::writers::Writers;
 
 #[derive(Clone, Copy)]
@@ -179,6 +181,26 @@ fn a_pinned_tenants_flush_does_not_wait_for_another_shard() {
     }
     rig.server.nodes[frozen].process().thaw();
     assert_eq!(stuck.read(), Value::bulk("v"));
+}
+
+#[test]
+fn a_pinned_tenants_flush_does_not_need_the_shard_that_has_the_records() {
+    let cluster = Cluster::start(Flavor::Redis8, 3, &["--cluster-node-timeout", "600000"]);
+    let limits = "[limits]\nbackend_timeout = '10m'";
+    let mut rig = Rig::in_front_of(cluster, limits);
+    let (second, port) = rig.second_gateway(limits);
+    rig.wait_for_peers(&second);
+    let shard_of = |key| rig.server.owner(rig.server.slot_of(key));
+    let keeper = shard_of("cotenant:tenants");
+    let tenant = TENANTS.into_iter().find(|id| shard_of(id) != keeper).unwrap();
+    let (mut flusher, mut other) = (rig.login(tenant), login(port, tenant));
+    other.ok("SET k v");
+    flusher.ok("SET k v");
+    for fault in [|it: &mut Process| it.freeze(), Process::kill] {
+        fault(rig.server.nodes[keeper].process());
+        flusher.ok("FLUSHDB");
+        other.ok("SET k v NX");
+    }
 }
 
 #[test]

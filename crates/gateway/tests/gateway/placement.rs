@@ -4,7 +4,9 @@ use std::path::Path;
 
 use cotenant_gateway::{Error, Gateway, TenantStatus};
 use cotenant_tenancy::config::Config;
-use cotenant_testkit::{Client, Cluster, Flavor, Pool, Server, Value, eventually, free_port};
+use cotenant_testkit::{
+    Client, Cluster, Flavor, Pool, Replicated, Server, Value, eventually, free_port,
+};
 use tempfile::TempDir;
 
 use crate::rig::login;
@@ -228,6 +230,53 @@ fn tenants_of_other_pools_are_served_while_the_state_pool_is_down_and_then_resto
             wait_for_field(&site.one, RECORDS, "placement/t");
         }
     }
+}
+
+#[test]
+fn the_state_outlasts_a_failover_that_loses_its_latest_writes() {
+    let (site, mut state) = (Site::new(), Replicated::start(Flavor::Redis8, 1, 1, &[]));
+    let pools = format!("[pools.state]\n{}\n{BOTH}", state.settings());
+    let gateway = site.start(&file(&pools, "pool = 'two'"));
+    site.login().ok("SET k v");
+    wait_for_field(&state.nodes[1], RECORDS, "placement/t");
+    let mut replica = state.nodes[1].client();
+    eventually("the Sentinel knows the replica", || {
+        let replicas = state.sentinels.nodes[0].client().run("SENTINEL REPLICAS main");
+        format!("{replicas:?}").contains("master-link-status")
+    });
+    state.nodes[0].process().kill();
+    replica.ok("CONFIG SET replica-read-only no");
+    replica.ok("FLUSHALL");
+    state.fail_over_quickly();
+    site.login().ok("SET k w");
+    wait_for_field(&state.nodes[1], RECORDS, "placement/t");
+
+    // A choice between pools is a write that all gateways must agree on.
+    let newcomer = "pool = 'one'\n[tiers.any]\npools = ['one', 'two']\n\
+                    [tenants.u]\npassword = 'secret-u'\ntier = 'any'";
+    gateway.reload(&site.config(&file(&pools, newcomer))).unwrap();
+    eventually("it is served", || login(site.port, "u").run("SET k u") == Value::ok());
+    wait_for_field(&state.nodes[1], RECORDS, "placement/u");
+    drop(gateway);
+    site.lose_local_copy();
+    let _gateway = site.start(&file(&pools, newcomer));
+    assert_eq!(site.login().run("GET k").text(), "w");
+    assert_eq!(login(site.port, "u").run("GET k").text(), "u");
+}
+
+#[test]
+fn an_exclusive_pool_is_refused_on_another_name_of_a_shared_pools_server() {
+    let site = Site::new();
+    let alias = format!("url = 'redis://localhost:{}'\nexclusive = true", site.one.port());
+    let pools = format!("[pools.one]\n<one>\n[pools.alias]\n{alias}");
+    let both = "pool = 'one'\n[tenants.u]\npassword = 'secret-u'\npool = 'alias'";
+    let gateway = site.start(&file(&pools, both));
+    site.login().ok("SET k v");
+    assert!(login(site.port, "u").run("KEYS *").error().contains("backend unavailable"));
+    eventually("the status says why", || {
+        let pools = gateway.status().pools;
+        pools.iter().flat_map(|pool| &pool.problem).any(|it| it.contains("pool `one` has the same"))
+    });
 }
 
 #[test]
