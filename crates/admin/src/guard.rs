@@ -5,16 +5,15 @@ use std::sync::Arc;
 use axum::extract::rejection::RawPathParamsRejection;
 use axum::extract::{RawPathParams, Request};
 use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, WWW_AUTHENTICATE};
-use axum::http::{HeaderMap, HeaderValue, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
-use cotenant_tenancy::PasswordHash;
 
 use crate::answer::Refusal;
 use crate::caller::Caller;
-use crate::route::{Readers, Route};
-use crate::{Admin, error, openapi};
+use crate::route::{About, Readers, Route};
+use crate::{Admin, audit, error, openapi};
 
 type Params = Result<RawPathParams, RawPathParamsRejection>;
 
@@ -22,13 +21,14 @@ pub fn router(admin: Admin, routes: Vec<Route>) -> Router {
     let document = openapi::document(routes.iter().map(|route| &route.about));
     let mut router = Router::new();
     for Route { about, mut handler } in routes {
+        let path = about.path;
         if let Some(readers) = about.callers {
-            let admin = admin.clone();
+            let (admin, about) = (admin.clone(), Arc::new(about));
             handler = handler.route_layer(middleware::from_fn(move |params, request, next| {
-                guard(admin.clone(), readers, params, request, next)
+                guard(admin.clone(), (about.clone(), readers), params, request, next)
             }));
         }
-        router = router.route(about.path, handler);
+        router = router.route(path, handler);
     }
     // Without a token, nothing tells which routes there are.
     let refuse = |status, message: &'static str| {
@@ -52,7 +52,7 @@ fn identify(admin: &Admin, headers: &HeaderMap) -> Option<Caller> {
     let (scheme, token) =
         headers.get(AUTHORIZATION)?.as_bytes().split_at_checked("Bearer ".len())?;
     scheme.eq_ignore_ascii_case(b"Bearer ").then_some(())?;
-    admin.holder_of(PasswordHash::of(token.trim_ascii()))
+    admin.holder_of(token.trim_ascii())
 }
 
 fn unauthorized() -> Response {
@@ -62,7 +62,7 @@ fn unauthorized() -> Response {
 
 async fn guard(
     admin: Admin,
-    readers: Readers,
+    (about, readers): (Arc<About>, Readers),
     params: Params,
     mut request: Request,
     next: Next,
@@ -70,11 +70,25 @@ async fn guard(
     let Some(caller) = identify(&admin, request.headers()) else { return unauthorized() };
     let named = params.iter().flatten().find(|(name, _)| *name == "id").map(|(_, id)| id);
     if !caller.is_among(readers, named) {
+        // Not in the audit log, which any token could then flood.
+        tracing::debug!(who = caller.name, route = about.path, "a token was refused");
         let message = format!("a {} token may not do this", caller.role());
         return Refusal::new(StatusCode::FORBIDDEN, message).into_response();
     }
     request.extensions_mut().insert(caller.clone());
-    let mut response = next.run(request).await;
+    let mut response = match about.method {
+        Method::GET => next.run(request).await,
+        _ => {
+            audit::record(
+                admin,
+                about,
+                (caller.name.clone(), named.map(String::from)),
+                request,
+                next,
+            )
+            .await
+        }
+    };
     if readers == Readers::Anyone && response.status().is_success() && caller.was_overlooked() {
         return error(StatusCode::INTERNAL_SERVER_ERROR, "the reply was not limited to one tenant");
     }

@@ -4,42 +4,55 @@
 //! which says who may call it.
 
 mod answer;
+mod audit;
 mod caller;
+mod config;
 mod guard;
 mod health;
 mod jobs;
+mod life_cycle;
+mod login;
 mod metrics;
 mod migrations;
 mod openapi;
 mod placement;
 mod route;
+mod state;
 mod tenants;
 mod tls;
 mod tokens;
+mod transfer;
 mod usage;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use cotenant_gateway::Gateway;
-use cotenant_tenancy::{PasswordHash, Secret};
-use parking_lot::{Mutex, RwLock};
+
+use parking_lot::Mutex;
 use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
 
 use answer::Refusal;
 use route::Route;
 
 fn routes() -> Vec<Route> {
     let subjects = [
+        audit::routes(),
+        config::routes(),
         health::routes(),
         jobs::routes(),
+        life_cycle::routes(),
         metrics::routes(),
         migrations::routes(),
         openapi::routes(),
         placement::routes(),
+        state::routes(),
         tenants::routes(),
         tokens::routes(),
+        transfer::routes(),
         usage::routes(),
     ];
     subjects.into_iter().flatten().collect()
@@ -48,26 +61,45 @@ fn routes() -> Vec<Route> {
 #[derive(Clone)]
 pub struct Admin {
     gateway: Arc<Gateway>,
-    token: Arc<RwLock<Option<PasswordHash>>>,
+    audit: Arc<audit::Log>,
+    fixed: config::Fixed,
+    transfers: Arc<Semaphore>,
     chosen: Arc<Mutex<metrics::Chosen>>,
     /// To be set before it serves.
     pub tls: Option<Arc<cotenant_tls::Server>>,
+    /// The one to reload. To be set before it serves.
+    pub file: Option<PathBuf>,
 }
 
 impl Admin {
-    /// It accepts no token until it is given one.
+    /// To be called on a tokio runtime.
     pub fn new(gateway: Arc<Gateway>) -> Self {
-        Self { gateway, token: Arc::default(), chosen: Arc::default(), tls: None }
+        let audit = Arc::<audit::Log>::default();
+        tokio::spawn(audit.clone().keep_sharing(Arc::downgrade(&gateway)));
+        Self {
+            audit,
+            fixed: config::Fixed::of(&gateway.config()),
+            transfers: Semaphore::new(1).into(),
+            chosen: Arc::default(),
+            tls: None,
+            file: None,
+            gateway,
+        }
     }
 
-    pub fn set_token(&self, token: Option<&Secret>) {
-        *self.token.write() = token.map(Secret::hash);
-    }
-
-    pub async fn serve(self, listener: TcpListener) -> std::io::Result<()> {
+    /// Once `stop` is ready it accepts no more, and ends when its requests have.
+    pub async fn serve(
+        self,
+        listener: TcpListener,
+        stop: impl Future<Output = ()> + Send + 'static,
+    ) -> std::io::Result<()> {
         match (self.tls.clone(), guard::router(self, routes())) {
-            (None, routes) => axum::serve(listener, routes).await,
-            (Some(tls), routes) => axum::serve(tls::TlsPort::new(listener, tls), routes).await,
+            (None, routes) => axum::serve(listener, routes).with_graceful_shutdown(stop).await,
+            (Some(tls), routes) => {
+                axum::serve(tls::TlsPort::new(listener, tls), routes)
+                    .with_graceful_shutdown(stop)
+                    .await
+            }
         }
     }
 }

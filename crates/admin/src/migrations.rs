@@ -47,7 +47,7 @@ async fn destination(
     host: &impl Registry,
     request: &Request,
 ) -> Result<Place, Error> {
-    let configured = admin.gateway.config().tenants.get(host.tenant()).map(|it| it.placement);
+    let configured = admin.gateway.tenant_settings(host.tenant().as_str()).map(|it| it.placement);
     request.destination(host, configured.unwrap_or_default()).await
 }
 

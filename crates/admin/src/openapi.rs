@@ -74,7 +74,9 @@ fn operation(route: &About, callers: Readers) -> Value {
             "default": { "$ref": "#/components/responses/Refusal" },
         },
     });
-    if !route.body.is_empty() {
+    if let Some(media) = route.upload {
+        operation["requestBody"] = json!({ "required": true, "content": { media: {} } });
+    } else if !route.body.is_empty() {
         operation["requestBody"] =
             json!({ "content": { JSON: { "schema": object(&route.body) } } });
     }

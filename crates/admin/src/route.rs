@@ -36,6 +36,8 @@ pub struct About {
     pub status: StatusCode,
     /// Of the reply.
     pub media: &'static str,
+    /// The media type of a body that is a file. The handler bounds it, and it is not logged.
+    pub upload: Option<&'static str>,
 }
 
 pub struct Field {
@@ -83,9 +85,10 @@ impl Route {
         handler: impl Handler<T, Admin>,
     ) -> Self {
         let filter = MethodFilter::try_from(method.clone()).expect("a standard method");
-        let (query, body, reply) = Default::default();
+        let (query, body, reply, upload) = Default::default();
         let (status, media) = (StatusCode::OK, JSON);
-        let about = About { method, path, callers, summary, query, body, reply, status, media };
+        let about =
+            About { method, path, callers, summary, query, body, reply, status, media, upload };
         Self { about, handler: on(filter, handler) }
     }
 
@@ -103,6 +106,11 @@ impl Route {
     /// A field at the top of the reply.
     pub fn reply(mut self, name: &'static str, kind: &'static str, help: &'static str) -> Self {
         self.about.reply.push(Field { name, kind, help });
+        self
+    }
+
+    pub fn upload(mut self, media: &'static str) -> Self {
+        self.about.upload = Some(media);
         self
     }
 

@@ -28,6 +28,8 @@ pub fn routes() -> Vec<Route> {
 async fn tenants(State(admin): State<Admin>, caller: Caller) -> Json<Value> {
     let (mut tenants, own) = (admin.gateway.status().tenants, caller.tenant());
     tenants.retain(|tenant| own.is_none() || caller.may_see(tenant.id.as_str()));
+    // A notice may name another tenant.
+    tenants.iter_mut().filter(|_| own.is_some()).for_each(|tenant| tenant.notice = None);
     Json(json!({ "tenants": tenants }))
 }
 

@@ -75,10 +75,14 @@ async fn usage(State(admin): State<Admin>, caller: Caller, RawQuery(text): RawQu
         query.tenants.insert(own.clone());
     }
     let mut unknown = query.tenants.clone();
-    let report = match admin.gateway.usage(query).await {
+    let mut report = match admin.gateway.usage(query).await {
         Ok(report) => report,
         Err(too_many) => return error(StatusCode::BAD_REQUEST, &too_many.to_string()),
     };
+    if let Some(own) = caller.tenant() {
+        let life = admin.gateway.tenants().life(own);
+        report.usage.retain(|line| line.life == life);
+    }
     // A misspelt name must not read as a bill of nothing.
     report.usage.iter().for_each(|line| _ = unknown.remove(&line.tenant));
     match unknown.iter().find(|id| !admin.gateway.has_tenant(id.as_str())) {

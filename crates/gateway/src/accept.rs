@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
@@ -39,21 +40,42 @@ pub struct Acceptor {
     ports: Ports,
     registry: Registry,
     stop: Waker,
+    /// Until it opens.
+    poll: Option<Poll>,
     thread: Option<JoinHandle<()>>,
+    /// Sockets that were listening before this process started.
+    inherited: Mutex<Vec<std::net::TcpListener>>,
 }
 
 impl Acceptor {
-    pub fn start(shared: Arc<Shared>, config: &Config) -> Result<Self, Error> {
-        let room = room_for_clients();
+    /// Connections wait in the kernel until `open`.
+    pub fn bind(
+        shared: Arc<Shared>,
+        config: &Config,
+        inherited: Vec<std::net::TcpListener>,
+    ) -> Result<Self, Error> {
+        room_for_clients();
         let poll = Poll::new()?;
         let (registry, stop) = (poll.registry().try_clone()?, Waker::new(poll.registry(), STOP)?);
-        let mut acceptor =
-            Self { shared: shared.clone(), ports: Ports::default(), registry, stop, thread: None };
+        let (ports, poll, inherited) = (Ports::default(), Some(poll), inherited.into());
+        let acceptor = Self { shared, ports, registry, stop, poll, thread: None, inherited };
         acceptor.listen(config, || {})?;
-        let ports = acceptor.ports.clone();
-        let thread = thread::Builder::new().name("acceptor".into());
-        acceptor.thread = Some(thread.spawn(move || run(poll, &ports, &shared, room))?);
+        for address in acceptor.inherited.lock().drain(..).flat_map(|it| it.local_addr()) {
+            tracing::warn!(%address, "the file has no `listen` for an inherited socket");
+        }
         Ok(acceptor)
+    }
+
+    pub fn open(&mut self) -> io::Result<()> {
+        let Some(poll) = self.poll.take() else { return Ok(()) };
+        let (ports, shared, room) = (self.ports.clone(), self.shared.clone(), room_for_clients());
+        let thread = thread::Builder::new().name("acceptor".into());
+        self.thread = Some(thread.spawn(move || run(poll, &ports, &shared, room))?);
+        Ok(())
+    }
+
+    pub fn listeners(&self) -> io::Result<Vec<OwnedFd>> {
+        self.ports.lock().values().map(|port| port.listener.as_fd().try_clone_to_owned()).collect()
     }
 
     pub fn main_address(&self) -> Option<SocketAddr> {
@@ -90,7 +112,9 @@ impl Acceptor {
         for ((address, (tenant, tls)), token) in
             unopened.into_iter().zip((first_token..).map(Token))
         {
-            let mut listener = bind(address).map_err(|error| Error::Listen(address, error))?;
+            let listener = listen_on(address, &mut self.inherited.lock());
+            let mut listener =
+                TcpListener::from_std(listener.map_err(|error| Error::Listen(address, error))?);
             self.registry.register(&mut listener, token, Interest::READABLE)?;
             opened.push((token, Port { listener, address, tenant, tls }));
         }
@@ -114,14 +138,27 @@ impl Drop for Acceptor {
     }
 }
 
-fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+/// Takes an inherited socket if one has the address. It does not block.
+pub fn listen_on(
+    address: SocketAddr,
+    inherited: &mut Vec<std::net::TcpListener>,
+) -> io::Result<std::net::TcpListener> {
+    // For a bare port, systemd listens on all addresses of both families.
+    let is_same = |own: SocketAddr| {
+        let are_both_all = own.ip().is_unspecified() && address.ip().is_unspecified();
+        own.port() == address.port() && (own.ip() == address.ip() || are_both_all)
+    };
+    if let Some(at) = inherited.iter().position(|it| it.local_addr().is_ok_and(is_same)) {
+        let listener = inherited.swap_remove(at);
+        return listener.set_nonblocking(true).map(|()| listener);
+    }
     let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
     socket.set_reuse_address(true)?;
     socket.set_nonblocking(true)?;
     socket.bind(&address.into())?;
     // The kernel lowers this to net.core.somaxconn.
     socket.listen(65_535)?;
-    Ok(TcpListener::from_std(socket.into()))
+    Ok(socket.into())
 }
 
 /// Raises the limit on open files, and keeps a fifth of it for backend links.

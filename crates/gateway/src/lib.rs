@@ -23,8 +23,10 @@ mod buffer;
 mod client;
 mod control;
 mod directory;
+pub mod enrolment;
 mod exclusive;
 mod fairness;
+mod health;
 mod jobs;
 mod local;
 mod messaging;
@@ -39,6 +41,7 @@ mod state;
 mod stats;
 mod status;
 mod stream;
+mod succession;
 mod tenant;
 mod worker;
 
@@ -50,11 +53,12 @@ use std::thread::{self, JoinHandle};
 
 pub use cotenant_commands::policy::check_names;
 use cotenant_tenancy::TenantId;
-use cotenant_tenancy::config::Config;
+use cotenant_tenancy::config::{self, Config};
 use cotenant_usage::{Query, Report, TooManyLines};
 use parking_lot::Mutex;
 
 use accept::Acceptor;
+pub use accept::listen_on;
 pub use billing::UsageStatus;
 use control::Control;
 use directory::Directory;
@@ -64,6 +68,7 @@ use shared::Shared;
 use state::State;
 pub use stats::{Incidents, LATENCY_BOUNDS, Limit, SlowEntry, Totals};
 pub use status::{NodeStatus, PoolStatus, StateStatus, Status, TenantStatus};
+pub use succession::{Bequest, Passport};
 use worker::Worker;
 
 #[derive(Debug, thiserror::Error)]
@@ -76,6 +81,12 @@ pub enum Error {
         "pool `{1}` holds the data of tenant `{0}`: move that first, with `cotenant migrate {0} --to POOL`"
     )]
     WouldStrandData(TenantId, String),
+    #[error(
+        "tenant `{0}` would be refused, since what was set at run time does not fit this file: {1}"
+    )]
+    WouldBarTenant(TenantId, String),
+    #[error("the API has added a tenant `{0}`, so the file cannot declare one")]
+    AddedByApi(TenantId),
     #[error("cannot read the local copy of the state; without it, the state pool provides one")]
     LocalCopy(#[source] io::Error),
     #[error(transparent)]
@@ -95,20 +106,29 @@ pub struct Gateway {
 impl Gateway {
     /// Returns once it listens. Pools are connected to in the background.
     pub fn start(config: &Config) -> Result<Self, Error> {
+        let gateway = Self::prepare(config, Vec::new())?;
+        gateway.open()?;
+        Ok(gateway)
+    }
+
+    /// Connections wait until `open`. It uses those of the `inherited` sockets that the file names.
+    pub fn prepare(config: &Config, inherited: Vec<std::net::TcpListener>) -> Result<Self, Error> {
         check_names(config)?;
         cotenant_tls::check(config)?;
         let control = Control::start()?;
         let name = format!("{:012x}", rand::random::<u64>() >> 16);
         let state = State::open(&name, &control.handle, config)?;
-        let directory = Directory::new(Arc::new(config.clone()), None, &state, &control.handle)?;
+        let (file, in_force) = (Arc::new(config.clone()), state.in_force(config));
+        let directory = Directory::new(file, &in_force, None, &state, &control.handle)?;
         let count =
             config.workers.map_or_else(|| thread::available_parallelism().map(usize::from), Ok)?;
         let (shared, inboxes) = Shared::new(state, control.handle.clone(), directory, count)?;
         fairness::start_gossip(&shared);
         shared.control.spawn(billing::keep_saving(Arc::downgrade(&shared)));
-        let acceptor = Acceptor::start(shared.clone(), config)?;
+        let acceptor = Acceptor::bind(shared.clone(), config, inherited)?;
         shared.follow_state();
         shared.take_part_in_moves();
+        shared.take_part_in_enrolment();
         shared.run_jobs();
         local::serve_client_orders(&shared);
         let workers = inboxes.into_iter().map(|inbox| {
@@ -116,8 +136,21 @@ impl Gateway {
             thread::Builder::new().name("worker".into()).spawn(|| Worker::new(shared, inbox).run())
         });
         let workers = Mutex::new(workers.collect::<Result<_, _>>()?);
+        shared.wait_for_state();
         shared.wait_for_placements();
         Ok(Self { shared, acceptor: Mutex::new(Some(acceptor)), workers, _control: control })
+    }
+
+    pub fn open(&self) -> io::Result<()> {
+        self.acceptor.lock().as_mut().map_or(Ok(()), Acceptor::open)
+    }
+
+    /// Whether `reload` would take it, short of opening its ports.
+    pub fn check(&self, config: &Config) -> Result<(), Error> {
+        cotenant_tls::check(config)?;
+        check_names(config)?;
+        config.listen.ok_or(Error::NothingToServe)?;
+        self.shared.check_file(config).map(drop)
     }
 
     /// The address of the port that all tenants share, unless the gateway is draining.
@@ -167,6 +200,25 @@ impl Gateway {
         billing::report(self.shared.clone(), query).await
     }
 
+    /// Tells it from the other gateways.
+    pub fn name(&self) -> &str {
+        &self.shared.name
+    }
+
+    pub fn store(&self) -> &Arc<cotenant_pools::state::Store> {
+        &self.shared.store
+    }
+
+    pub fn tenants(&self) -> enrolment::Tenants {
+        self.shared.tenants()
+    }
+
+    /// Those that are in force.
+    pub fn tenant_settings(&self, id: &str) -> Option<Arc<config::Tenant>> {
+        Some(self.shared.directory().tenants.get(id)?.settings())
+    }
+
+    /// The file, without what has been done to tenants at run time.
     pub fn config(&self) -> Arc<Config> {
         self.shared.directory().file.clone()
     }

@@ -22,6 +22,8 @@ use crate::local::LoginThrottle;
 use crate::request::QuotaWorkers;
 use crate::state::State;
 use crate::stats::Roster;
+use crate::succession::Bequest;
+use crate::tenant::Tenant;
 use crate::worker::{MAILBOX, Worker};
 
 pub type Job = Box<dyn FnOnce(&mut Worker) + Send>;
@@ -44,6 +46,8 @@ pub struct Shared {
     pub next_client_id: AtomicU64,
     pub buffered_bytes: AtomicUsize,
     pub draining: AtomicBool,
+    /// Where connections go during a drain, if another process takes over.
+    pub heir: Mutex<Option<mpsc::Sender<Bequest>>>,
     pub disconnects: Mutex<BTreeMap<Reason, u64>>,
     /// Slows logins under names that no tenant has, just like those under real ones.
     pub unknown_logins: LoginThrottle,
@@ -103,6 +107,7 @@ impl Shared {
             next_client_id: rand::random_range(1..1 << 52).into(),
             buffered_bytes: 0.into(),
             draining: false.into(),
+            heir: Mutex::default(),
             disconnects: Mutex::default(),
             unknown_logins: LoginThrottle::default(),
             schedulers: Schedulers::default(),
@@ -126,9 +131,17 @@ impl Shared {
     }
 
     pub fn publish(&self, directory: Directory) {
-        *self.directory.write() = Arc::new(directory);
-
+        let edition = self.directory().edition + 1;
+        *self.directory.write() = Arc::new(Directory { edition, ..directory });
         self.meter_tenants();
+    }
+
+    /// For a directory that differs from the last only by these tenants.
+    pub fn publish_arrivals(&self, directory: Directory, arrivals: &[Arc<Tenant>]) {
+        *self.directory.write() = Arc::new(directory);
+        self.usage.follow(arrivals.iter());
+        self.roster.add(arrivals.iter().map(|tenant| tenant.stats.clone()));
+        arrivals.iter().for_each(|tenant| self.quotas.add(&tenant.pool, tenant.memory.clone()));
     }
 
     pub fn tell_workers(&self, job: impl FnOnce(&mut Worker) + Clone + Send + 'static) {

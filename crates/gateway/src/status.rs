@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use cotenant_tenancy::TenantId;
 use serde::Serialize;
 
+use crate::enrolment::Phase;
 use crate::shared::Shared;
 use crate::stats::{Incidents, Totals};
 
@@ -62,6 +63,9 @@ pub struct NodeStatus {
 #[derive(Debug, Serialize)]
 pub struct TenantStatus {
     pub id: TenantId,
+    pub state: Phase,
+    /// `file` or `api`.
+    pub source: &'static str,
     pub tier: Option<String>,
     pub pool: String,
     pub naming: &'static str,
@@ -135,6 +139,8 @@ impl Status {
         let tenants = directory.tenants.values().map(|tenant| (tenant, tenant.stats.totals()));
         let tenants = tenants.map(|(tenant, totals)| TenantStatus {
             id: tenant.id.clone(),
+            state: Phase::of(&tenant.settings().access),
+            source: if tenant.settings().access.is_added { "api" } else { "file" },
             tier: tenant.settings().tier.clone(),
             pool: tenant.pool.clone(),
             naming: tenant.naming.as_str(),

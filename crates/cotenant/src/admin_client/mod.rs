@@ -143,6 +143,21 @@ impl AdminClient {
         self.call("GET", path, query, None)
     }
 
+    /// For a change that all gateways take up. It warns of any that has not yet.
+    pub fn change(
+        &self,
+        method: &str,
+        path: &[&str],
+        query: &[(&str, &str)],
+        body: Option<&Value>,
+    ) -> anyhow::Result<Value> {
+        let reply: Value = self.call(method, path, query, body)?;
+        for gateway in reply["unconfirmed"].as_array().into_iter().flatten() {
+            eprintln!("warning: gateway {gateway} has not confirmed this; it follows when it can");
+        }
+        Ok(reply)
+    }
+
     /// An empty reply reads as JSON's `null`.
     pub fn call<T: DeserializeOwned>(
         &self,

@@ -1,7 +1,9 @@
 //! The commands that run a gateway, or talk to one.
 
+mod access;
 mod demo;
 mod logging;
+mod restart;
 mod serve;
 mod state;
 mod usage;
@@ -18,7 +20,7 @@ pub use serve::runtime;
 pub enum Command {
     /// Start a local server, a gateway and three busy tenants, and print URLs to try
     Demo(demo::Flags),
-    /// Run the gateway. SIGHUP reloads its file; SIGTERM drains it
+    /// Run the gateway. SIGHUP reloads its file, SIGUSR2 hands over to a new process, and SIGTERM drains it
     Serve {
         #[command(flatten)]
         file: ConfigFlag,
@@ -33,6 +35,12 @@ pub enum Command {
         #[arg(long)]
         offline: bool,
     },
+    /// Have a running gateway reload its file, and say whether it could
+    Reload(crate::admin_client::AdminFlags),
+    /// Make, list and revoke tokens of the admin API
+    Token(access::Tokens),
+    /// Print who has changed what
+    Audit(access::Audit),
     /// Back up, restore or correct what gateways share. No gateway needs to be running
     #[command(subcommand)]
     State(state::Command),
@@ -55,6 +63,9 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             logging.install();
             serve::run(&file.config)?;
         }
+        Command::Reload(admin) => access::reload(&admin)?,
+        Command::Token(flags) => flags.run()?,
+        Command::Audit(flags) => flags.run()?,
         Command::State(command) => serve::runtime()?.block_on(state::run(command))?,
         Command::Check { file, offline } => {
             let config = Config::load(&file.config)?;

@@ -1,15 +1,21 @@
 //! The gateway's process: its admin listener and its signals.
 
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
 use cotenant_admin::Admin;
-use cotenant_gateway::Gateway;
+use cotenant_gateway::{Gateway, listen_on};
 use cotenant_tenancy::config::Config;
-use tokio::net::TcpListener;
+
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::Notify;
+use tokio::task::{JoinSet, spawn_blocking};
+
+use super::restart::{Predecessor, Successor, supervisor};
 
 pub fn runtime() -> std::io::Result<Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
@@ -29,17 +35,50 @@ impl StopSignals {
     }
 }
 
-pub async fn start(config: &Config) -> anyhow::Result<(Arc<Gateway>, Admin)> {
-    let gateway = Arc::new(Gateway::start(config)?);
-    let mut admin = Admin::new(gateway.clone());
-    if let Some(settings) = &config.admin {
-        let listener = (TcpListener::bind(settings.listen).await)
-            .with_context(|| format!("cannot listen on {} for [admin]", settings.listen))?;
-        admin.set_token(Some(&settings.token));
-        admin.tls = settings.tls.as_ref().map(cotenant_tls::Server::start).transpose()?;
-        tokio::spawn(admin.clone().serve(listener));
+/// A gateway and its admin API, whose ports are bound.
+struct Service {
+    gateway: Arc<Gateway>,
+    admin: Admin,
+    admin_port: Option<TcpListener>,
+    stop_admin: Arc<Notify>,
+}
+
+impl Service {
+    fn prepare(config: &Config, mut inherited: Vec<TcpListener>) -> anyhow::Result<Self> {
+        let admin_port = config.admin.as_ref().map(|settings| {
+            listen_on(settings.listen, &mut inherited)
+                .with_context(|| format!("cannot listen on {} for [admin]", settings.listen))
+        });
+        let admin_port = admin_port.transpose()?;
+        let gateway = Arc::new(Gateway::prepare(config, inherited)?);
+        let mut admin = Admin::new(gateway.clone());
+        let tls = config.admin.as_ref().and_then(|settings| settings.tls.as_ref());
+        admin.tls = tls.map(cotenant_tls::Server::start).transpose()?;
+        Ok(Self { gateway, admin, admin_port, stop_admin: Arc::default() })
     }
-    Ok((gateway, admin))
+
+    /// The set has the admin API's task.
+    fn open(&self) -> anyhow::Result<JoinSet<std::io::Result<()>>> {
+        self.gateway.open()?;
+        let mut serving = JoinSet::new();
+        if let Some(port) = &self.admin_port {
+            let (port, stop) = (port.try_clone()?.try_into()?, self.stop_admin.clone());
+            serving.spawn(self.admin.clone().serve(port, async move { stop.notified().await }));
+        }
+        Ok(serving)
+    }
+
+    async fn find_successor(&self) -> anyhow::Result<Successor> {
+        let admin_port = self.admin_port.iter().map(|port| port.try_clone().map(OwnedFd::from));
+        let (gateway, admin_port) = (self.gateway.clone(), admin_port.collect::<Result<_, _>>()?);
+        spawn_blocking(move || Successor::start(&gateway, admin_port)).await?
+    }
+}
+
+pub async fn start(config: &Config) -> anyhow::Result<(Arc<Gateway>, Admin)> {
+    let service = Service::prepare(config, Vec::new())?;
+    service.open()?.detach_all();
+    Ok((service.gateway, service.admin))
 }
 
 pub fn run(path: &Path) -> anyhow::Result<()> {
@@ -49,53 +88,60 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
         report(panic);
         std::process::abort();
     }));
-    runtime()?.block_on(async {
-        let (mut stop, mut hang_up) = (StopSignals::install()?, signal(SignalKind::hangup())?);
-        let first = load(path)?;
-        let (gateway, admin) = start(&first).await?;
-        let listen = gateway.address().map(tracing::field::display);
-        tracing::info!(listen, tenants = first.tenants.len(), "serving");
-        loop {
-            tokio::select! {
-                () = stop.next() => break,
-                _ = hang_up.recv() => match reload(path, &first, &gateway, &admin) {
-                    Ok(tenants) => tracing::info!(tenants, "reloaded"),
-                    Err(error) => tracing::error!(error = format!("{error:#}"), "reload refused; nothing changed"),
-                },
-            }
-        }
-        tracing::info!("draining");
-        tokio::select! {
-            drained = tokio::task::spawn_blocking(move || gateway.drain()) => drained?,
-            () = stop.next() => std::process::exit(1),
-        }
-        tracing::info!("stopped");
-        Ok(())
-    })
+    let activated = supervisor::listeners()?;
+    runtime()?.block_on(serve(path, activated))
 }
 
-fn load(path: &Path) -> anyhow::Result<Config> {
+async fn serve(path: &Path, activated: Vec<TcpListener>) -> anyhow::Result<()> {
+    let (mut stop, mut hang_up) = (StopSignals::install()?, signal(SignalKind::hangup())?);
+    let mut upgrade = signal(SignalKind::user_defined2())?;
+    let (predecessor, inherited) = Predecessor::meet()?.unzip();
     let config = Config::load(path)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-    Ok(config)
-}
+    let mut service = Service::prepare(&config, inherited.unwrap_or(activated))?;
+    service.admin.file = Some(path.into());
+    let gateway = service.gateway.clone();
+    if let Some(old) = &predecessor {
+        old.require_as_good(&gateway).await?;
+    }
+    let serving = service.open()?;
+    match predecessor {
+        Some(old) => old.succeed(&gateway)?,
+        None => supervisor::notify("READY=1"),
+    }
+    tokio::spawn(supervisor::feed_watchdog(gateway.clone()));
+    let listen = gateway.address().map(tracing::field::display);
+    tracing::info!(listen, tenants = config.tenants.len(), "serving");
 
-fn reload(path: &Path, first: &Config, gateway: &Gateway, admin: &Admin) -> anyhow::Result<usize> {
-    let config = load(path)?;
-    gateway.reload(&config)?;
-    admin.set_token(config.admin.as_ref().map(|admin| &admin.token));
-    if let Some((tls, settings)) =
-        admin.tls.as_ref().zip(config.admin.as_ref().and_then(|admin| admin.tls.as_ref()))
-    {
-        tls.configure(settings);
-    }
-    let fixed = |config: &Config| {
-        (config.workers, config.admin.as_ref().map(|admin| (admin.listen, admin.tls.is_some())))
+    let successor = loop {
+        tokio::select! {
+            () = stop.next() => break None,
+            _ = hang_up.recv() => service.admin.reload_on_signal().await,
+            _ = upgrade.recv() => match service.find_successor().await {
+                Ok(successor) => break Some(successor),
+                Err(error) => tracing::error!(error = format!("{error:#}"), "upgrade refused; nothing changed"),
+            },
+        }
     };
-    if fixed(&config) != fixed(first) {
-        tracing::warn!(
-            "`workers`, the admin address and whether it takes TLS change only on a restart"
-        );
-    }
-    Ok(config.tenants.len())
+    let draining = async {
+        match successor {
+            Some(successor) => {
+                tracing::info!(pid = successor.pid, "handing over");
+                supervisor::notify(&format!("MAINPID={}", successor.pid));
+                service.stop_admin.notify_one();
+                let patience = gateway.config().limits.drain_timeout;
+                let handing = spawn_blocking(move || successor.hand_over(&gateway));
+                let _ = tokio::time::timeout(patience, serving.join_all()).await;
+                handing.await
+            }
+            None => {
+                tracing::info!("draining");
+                supervisor::notify("STOPPING=1");
+                spawn_blocking(move || gateway.drain()).await
+            }
+        }
+    };
+    tokio::select! { drained = draining => drained?, () = stop.next() => std::process::exit(1) }
+    tracing::info!("stopped");
+    Ok(())
 }

@@ -14,6 +14,7 @@ pub enum Reason {
     HungUp,
     Quit,
     Killed,
+    PassedOn,
     Drained,
     Revoked,
     ProtocolError,
@@ -35,6 +36,7 @@ impl Reason {
             Self::HungUp => "hung_up",
             Self::Quit => "quit",
             Self::Killed => "killed",
+            Self::PassedOn => "passed_on",
             Self::Drained => "drained",
             Self::Revoked => "revoked",
             Self::ProtocolError => "protocol_error",
@@ -80,9 +82,10 @@ impl Worker {
         if !client.outbox.ready.is_empty() || client.wait != Wait::Input {
             return;
         }
-        let drained = self.drain_deadline.filter(|_| client.is_at_rest()).map(|_| Reason::Drained);
-        if let Some(reason) = client.ending.or(drained) {
-            self.close(id, reason);
+        match client.ending {
+            Some(reason) => self.close(id, reason),
+            None if self.is_drained(client) => self.pass_on_or_close(id),
+            None => {}
         }
     }
 

@@ -30,6 +30,20 @@ impl Worker {
         port_tenant: Option<TenantId>,
         certificate: Option<Arc<Peer>>,
     ) {
+        if let Some(id) = self.enlist(stream, peer, port_tenant, certificate) {
+            self.log_in_on_arrival(id);
+            self.read_ahead_of_events(id);
+        }
+    }
+
+    /// As one that has not logged in.
+    pub(super) fn enlist(
+        &mut self,
+        stream: Stream,
+        peer: SocketAddr,
+        port_tenant: Option<TenantId>,
+        certificate: Option<Arc<Peer>>,
+    ) -> Option<ClientId> {
         // These fail only on a connection that is already dead, which its first read will find.
         let _ = stream.socket.set_nodelay(true);
         let keepalive = TcpKeepalive::new().with_time(Duration::from_secs(120));
@@ -46,16 +60,16 @@ impl Worker {
         });
         if let Some(Err(error)) = registered {
             tracing::warn!(%error, "cannot watch a new connection");
-            return self.close(id, Reason::TooManyClients);
+            self.close(id, Reason::TooManyClients);
+            return None;
         }
-        self.log_in_on_arrival(id);
-        self.read_ahead_of_events(id);
         self.strangers.push_back(id);
         if self.strangers.len() > MAX_STRANGERS
             && let Some(oldest) = self.strangers.pop_front()
         {
             self.close_stranger(oldest);
         }
+        Some(id)
     }
 
     pub fn note_client(&mut self, id: ClientId, event: &Event) {
@@ -113,8 +127,7 @@ impl Worker {
             self.run_buffered(id);
         }
         let client = &self.clients[id];
-        let is_done =
-            client.ending.is_some() || (self.drain_deadline.is_some() && client.is_at_rest());
+        let is_done = client.ending.is_some() || self.is_drained(client);
         if client.readable && !is_done && self.may_read(id) {
             self.read_client(id);
         }

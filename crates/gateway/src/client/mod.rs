@@ -4,6 +4,7 @@ mod closing;
 mod io;
 mod memory;
 mod outbox;
+mod passing;
 mod session;
 
 use std::net::SocketAddr;
@@ -22,6 +23,7 @@ use crate::stream::Stream;
 pub use closing::Reason;
 pub use memory::STRANGER_BYTES;
 pub use outbox::{Outbox, Ticket};
+pub use passing::Passport;
 pub use session::{Replies, Session};
 
 slotmap::new_key_type! { pub struct ClientId; }

@@ -24,7 +24,7 @@ use crate::tenant::Tenant;
 pub use start::Started;
 
 /// The kind of the records.
-const JOB: &str = "job";
+pub const JOB: &str = "job";
 
 pub(crate) fn unavailable(why: impl ToString) -> Error {
     Error::Unavailable(why.to_string())

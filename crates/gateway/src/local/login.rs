@@ -133,7 +133,7 @@ impl Worker {
 
     /// For a client that is a tenant by its certificate or by its port.
     fn log_in_unasked(&mut self, id: ClientId) -> Result<(), Stop> {
-        self.catch_up_with_reload();
+        self.catch_up_with_directory();
         let local = self.given_tenant(id).and_then(|tenant| self.local_tenant(&tenant));
         local.map_or(Ok(()), |local| self.enter(id, local))
     }
@@ -150,12 +150,6 @@ impl Worker {
         }
     }
 
-    fn catch_up_with_reload(&mut self) {
-        if !Arc::ptr_eq(&self.directory, &self.shared.directory()) {
-            self.apply_directory();
-        }
-    }
-
     fn log_in(
         &mut self,
         id: ClientId,
@@ -163,7 +157,7 @@ impl Worker {
         password: &[u8],
         then: impl FnOnce(&mut Worker) -> Result<Vec<u8>, Stop> + 'static,
     ) -> Result<Answer, Stop> {
-        self.catch_up_with_reload();
+        self.catch_up_with_directory();
         let Verdict { tenant, credential, is_right } = self.judge(id, user, password);
         let local = tenant.as_ref().and_then(|tenant| self.local_tenant(tenant));
         if local.as_ref().is_some_and(|local| self.is_connecting(local)) {

@@ -37,7 +37,8 @@ use crate::state::Gate;
 use crate::tenant::Tenant;
 use crate::worker::Worker;
 pub use journal::Journals;
-pub use registry::Migration;
+pub use registry::{MOVE, Migration};
+pub use runner::{Runner, Turn};
 
 pub const CUTOVER: &str = "cutover";
 /// What the job has, beyond a hold's limit, to end the hold itself.

@@ -13,7 +13,7 @@ use crate::shared::Shared;
 use crate::tenant::Tenant;
 
 /// The kind of the job's own record.
-pub(super) const MOVE: &str = "move";
+pub const MOVE: &str = "move";
 
 /// How changes reach the store.
 pub trait Writer: Send + Sync {

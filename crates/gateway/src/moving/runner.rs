@@ -23,14 +23,58 @@ const RENEWAL: Duration = Duration::from_secs(1);
 const LEASE: Duration = Duration::from_secs(4);
 const TAKEOVER: Duration = Duration::from_secs(5);
 
-pub(super) struct Runner {
+pub struct Runner {
     tenant: TenantId,
     until: Arc<Mutex<Instant>>,
     /// Its writes all touch one record, so they take turns.
     turn: tokio::sync::Mutex<()>,
 }
 
+/// Watches a tenant's `runner` record: its version, and since when it has been that.
+pub struct Turn(u64, Instant);
+
+impl Default for Turn {
+    fn default() -> Self {
+        Self(0, Instant::now())
+    }
+}
+
+impl Turn {
+    /// The version to take it with, if no gateway has it.
+    pub fn is_free(&mut self, shared: &Shared, tenant: &str) -> Option<u64> {
+        let version = shared.store.get::<String>(RUNNER, tenant).map_or(0, |runner| runner.version);
+        if version != self.0 {
+            *self = Self(version, Instant::now());
+        }
+        (version == 0 || self.1.elapsed() > TAKEOVER).then_some(version)
+    }
+}
+
 impl Runner {
+    pub async fn take_turn(shared: &Shared, id: &TenantId, version: u64) -> Option<Self> {
+        let until = Arc::new(Mutex::new(Instant::now() + LEASE));
+        shared.store.put(RUNNER, id.as_str(), version, &shared.name).await.ok()?;
+        tracing::info!(tenant = %id, gateway = shared.name, "this gateway runs the tenant's job");
+        Some(Self { tenant: id.clone(), until, turn: Default::default() })
+    }
+
+    /// Runs `work` until it or the lease ends, and then gives the turn up.
+    pub async fn keep_turn(&self, shared: &Shared, work: impl Future<Output = ()>) {
+        let (id, lease) = (self.tenant.as_str(), self.lease());
+        let renewing = async {
+            while lease() {
+                sleep(RENEWAL).await;
+                let _ = self.write(shared, Vec::new()).await;
+            }
+        };
+        tokio::select! { () = work => {}, () = renewing => {} }
+        if let Some(own) =
+            shared.store.get::<String>(RUNNER, id).filter(|it| it.value == shared.name)
+        {
+            let _ = shared.store.remove(RUNNER, id, own.version).await;
+        }
+    }
+
     pub fn lease(&self) -> Lease {
         let until = self.until.clone();
         Arc::new(move || Instant::now() < *until.lock())
@@ -58,8 +102,7 @@ impl Runner {
 
 struct Watched {
     record: Record,
-    /// The runner's version, and since when it has been that.
-    runner: (u64, Instant),
+    turn: Turn,
     running: Option<JoinHandle<()>>,
 }
 
@@ -72,8 +115,7 @@ pub(super) async fn run_jobs(shared: Arc<Shared>) {
             if since < generation { shared.store.changed_since(MOVE, since) } else { Vec::new() };
         for name in changed {
             let record = shared.store.get(MOVE, &name).map_or_else(Record::default, |it| it.value);
-            let new =
-                || Watched { record: record.clone(), runner: (0, Instant::now()), running: None };
+            let new = || Watched { record: record.clone(), turn: Turn::default(), running: None };
             watched.entry(name).or_insert_with(new).record = record.clone();
         }
         watched.retain(|_, it| {
@@ -86,13 +128,8 @@ pub(super) async fn run_jobs(shared: Arc<Shared>) {
         for (name, it) in
             watched.iter_mut().filter(|(_, it)| it.running.is_none() && it.record.has_work())
         {
-            let version =
-                shared.store.get::<String>(RUNNER, name).map_or(0, |runner| runner.version);
-            if version != it.runner.0 {
-                it.runner = (version, Instant::now());
-            }
             if let Some((id, _)) = directory.tenants.get_key_value(name.as_str())
-                && (version == 0 || it.runner.1.elapsed() > TAKEOVER)
+                && let Some(version) = it.turn.is_free(&shared, name)
             {
                 it.running = Some(tokio::spawn(run_job(shared.clone(), id.clone(), version)));
             }
@@ -102,23 +139,7 @@ pub(super) async fn run_jobs(shared: Arc<Shared>) {
 }
 
 async fn run_job(shared: Arc<Shared>, id: TenantId, version: u64) {
-    let until = Arc::new(Mutex::new(Instant::now() + LEASE));
-    if shared.store.put(RUNNER, id.as_str(), version, &shared.name).await.is_err() {
-        return;
-    }
-    tracing::info!(tenant = %id, gateway = shared.name, "this gateway runs the tenant's job");
-    let runner = Runner { tenant: id.clone(), until, turn: Default::default() };
-    let host = Migration { shared: shared.clone(), id: id.clone(), writer: Job::new(runner) };
-    let (runner, lease) = (&host.writer.runner, host.writer.runner.lease());
-    let renewing = async {
-        while lease() {
-            sleep(RENEWAL).await;
-            let _ = runner.write(&shared, Vec::new()).await;
-        }
-    };
-    tokio::select! { () = migration::run(&host) => {}, () = renewing => {} }
-    let own = shared.store.get::<String>(RUNNER, id.as_str()).filter(|it| it.value == shared.name);
-    if let Some(own) = own {
-        let _ = shared.store.remove(RUNNER, id.as_str(), own.version).await;
-    }
+    let Some(runner) = Runner::take_turn(&shared, &id, version).await else { return };
+    let host = Migration { shared: shared.clone(), id, writer: Job::new(runner) };
+    host.writer.runner.keep_turn(&shared, migration::run(&host)).await;
 }

@@ -250,6 +250,10 @@ impl TenantCache {
         self.0.lock().bytes
     }
 
+    pub fn texts(&self) -> Vec<(Vec<u8>, bool)> {
+        self.0.lock().by_sha.values().map(|it| (it.script.source.clone(), it.is_named)).collect()
+    }
+
     pub fn clear(&self) {
         *self.0.lock() = Entries::default();
     }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cotenant_resp::{Frame, Frames, Protocol};
+use cotenant_tenancy::TenantId;
 use cotenant_tenancy::slots::slot_of;
 
 use super::functions::{Reply, Stored, stored_in};
@@ -149,7 +150,7 @@ async fn survey(tenant: &Rc<LocalTenant>) -> Vec<(NodeId, Option<Age>)> {
     let list =
         |pattern: &[u8]| Commands::one(&[b"FUNCTION", &b"LIST"[..], b"LIBRARYNAME", pattern]);
     let own = tenant.scripts.function_names.store(b"*");
-    let question = list(stamp_name(tenant).as_bytes()).then(&list(&own));
+    let question = list(stamp_name(&tenant.id).as_bytes()).then(&list(&own));
     let routes = tenant.routes;
     let nodes = with(move |worker| {
         let nodes = worker.routes[routes].nodes.iter();
@@ -179,12 +180,12 @@ fn read_age(replies: &[u8]) -> Option<Age> {
     })
 }
 
-fn stamp_name(tenant: &LocalTenant) -> String {
-    format!("cotenant1_{}", hex::encode(tenant.id.as_str()))
+pub fn stamp_name(id: &TenantId) -> String {
+    format!("cotenant1_{}", hex::encode(id.as_str()))
 }
 
 fn stamp(tenant: &LocalTenant, number: u64) -> Commands {
-    let name = stamp_name(tenant);
+    let name = stamp_name(&tenant.id);
     let text =
         format!("#!lua name={name}\nredis.register_function('{name}_{number}', function() end)");
     Commands::one(&["FUNCTION", "LOAD", "REPLACE", &text])

@@ -35,7 +35,9 @@ use crate::client::ClientId;
 use crate::request::{Scope, Stop, Translation};
 use crate::worker::Worker;
 pub use cache::{PoolScripts, ServerScripts};
+pub use copies::stamp_name;
 pub use pass::Pass;
+pub use user::provisioned_name;
 
 /// What all workers share of one tenant's scripts.
 pub struct TenantScripts {
@@ -48,6 +50,15 @@ impl TenantScripts {
     pub fn new(tenant: &TenantId) -> Self {
         let function_names = FunctionNames::new(tenant);
         Self { cache: Default::default(), pace: Default::default(), function_names }
+    }
+
+    /// Each with whether the tenant has loaded it or called it by its SHA.
+    pub fn texts(&self) -> Vec<(Vec<u8>, bool)> {
+        self.cache.texts()
+    }
+
+    pub fn remember(&self, source: &[u8], is_named: bool) {
+        self.cache.remember(source, is_named, false);
     }
 
     pub fn cached_bytes(&self) -> usize {

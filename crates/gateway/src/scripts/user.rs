@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use cotenant_resp::{Frames, Protocol};
 use cotenant_scripts::acl_rules;
+use cotenant_tenancy::TenantId;
 use cotenant_tenancy::config::ScriptUser;
 use sha2::{Digest, Sha256};
 
@@ -129,11 +130,16 @@ async fn prepare(
 /// The same on every gateway, and known only to those who can log in as the pool's user. The run
 /// id keeps it secret if a server that had no password is given one.
 fn provisioned_login(tenant: &LocalTenant, pool: &Pool, facts: &Facts) -> (String, String) {
-    let [pool_user, pool_password] = pool.servers.dialer.login();
-    let name = format!("cotenant:{}:{}", hex::encode(&Sha256::digest(pool_user)[..4]), tenant.id);
+    let ([_, pool_password], name) =
+        (pool.servers.dialer.login(), provisioned_name(pool, &tenant.id));
     let secret =
         Sha256::new().chain_update(&name).chain_update(&facts.run_id).chain_update(pool_password);
     (name, hex::encode(secret.finalize()))
+}
+
+pub fn provisioned_name(pool: &Pool, tenant: &TenantId) -> String {
+    let [pool_user, _] = pool.servers.dialer.login();
+    format!("cotenant:{}:{tenant}", hex::encode(&Sha256::digest(pool_user)[..4]))
 }
 
 fn refusal(tenant: &LocalTenant, what: &str, error: &[u8]) -> Stop {

@@ -22,6 +22,7 @@ use tokio::runtime::Handle;
 
 use crate::Error;
 use crate::directory::Directory;
+use crate::enrolment::Following;
 use crate::moving::CUTOVER;
 use crate::shared::Shared;
 use crate::worker::Worker;
@@ -38,6 +39,7 @@ pub struct State {
     pub fleet: Arc<Fleet>,
     pub store: Arc<Store>,
     pub placer: Arc<Placer>,
+    pub following: Following,
     /// The placer's revision and the store's generation that the directory reflects. Whoever
     /// replaces the directory holds this lock.
     applied: Mutex<(u64, u64)>,
@@ -53,8 +55,8 @@ impl State {
         let store =
             Store::open(fleet.clone(), config.state.dir.clone()).map_err(Error::LocalCopy)?;
         let placer = Placer::new(store.clone());
-        let (applied, current_until) = Default::default();
-        Ok(Self { fleet, store, placer, applied, current_until, shutouts: 0.into() })
+        let (following, applied, current_until) = Default::default();
+        Ok(Self { fleet, store, placer, following, applied, current_until, shutouts: 0.into() })
     }
 }
 
@@ -76,7 +78,8 @@ impl Shared {
                     }
                 }
             };
-            tokio::join!(store.run(), placer.run(), applying)
+            // The placer must hear of a removed tenant before it misses its placement.
+            tokio::join!(biased; store.run(), applying, placer.run())
         });
     }
 
@@ -93,17 +96,34 @@ impl Shared {
     ) -> Result<(), Error> {
         let _alone = self.state.applied.lock();
         let current = self.directory();
-        standing::check_reload(&self.state, &current, config)?;
+        let in_force = self.check_file(config)?;
         let file = Arc::new(config.clone());
-        let directory = Directory::new(file, Some(&current), &self.state, &self.control)?;
+        let directory =
+            Directory::new(file, &in_force, Some(&current), &self.state, &self.control)?;
         commit(Box::new(|| {
-            config
+            in_force
                 .tenants
                 .iter()
                 .for_each(|(id, settings)| directory.tenants[id].configure(settings));
             self.replace_directory(&current, directory);
             self.use_pools();
         }))
+    }
+
+    /// Whether a reload would take it. If so, it gives the tenants as they would be served.
+    pub fn check_file(&self, file: &Config) -> Result<Config, Error> {
+        let (current, in_force) = (self.directory(), self.state.in_force(file));
+        self.state.check_enrolled(&current, file, &in_force)?;
+        standing::check_reload(&self.state, &current, &in_force)?;
+        Ok(in_force)
+    }
+
+    /// Until then it would turn away the tenants that were added, and let in those that are barred.
+    pub fn wait_for_state(self: &Arc<Self>) {
+        self.wait_for(SETTLING * 5, |shared| async move {
+            let _ = shared.store.refresh().await;
+            shared.apply_state();
+        });
     }
 
     pub fn wait_for_placements(self: &Arc<Self>) {
@@ -137,12 +157,18 @@ impl Shared {
     /// thread, where the store cannot change meanwhile.
     pub fn apply_state(self: &Arc<Self>) {
         let mut applied = self.state.applied.lock();
+        self.follow_tenants();
         let now = (self.state.placer.review(), self.store.generation());
         if applied.0 != now.0 {
             let current = self.directory();
-            let next =
-                Directory::new(current.file.clone(), Some(&current), &self.state, &self.control)
-                    .expect("the file has been accepted before");
+            let next = Directory::new(
+                current.file.clone(),
+                &current.in_force(),
+                Some(&current),
+                &self.state,
+                &self.control,
+            )
+            .expect("the file has been accepted before");
             let is_same_pool = |(a, b)| Arc::ptr_eq(a, b);
             let has_same_pools = next.pools.values().zip(current.pools.values()).all(is_same_pool);
             if !has_same_pools || next.tenants.iter().any(|(id, it)| !current.has(id, it)) {
@@ -169,7 +195,7 @@ impl Shared {
     }
 
     fn replace_directory(&self, current: &Directory, next: Directory) {
-        for (id, tenant) in &current.tenants {
+        for (id, tenant) in current.tenants.iter() {
             if next.tenants.contains_key(id) && !next.has(id, tenant) {
                 self.shut_out(tenant, Gate::Replaced);
             }
@@ -185,6 +211,6 @@ impl Shared {
         let candidates = Candidates::of(&directory.file, &pools, true);
         self.fleet.meet_on(candidates.pools.clone());
         self.store.configure(candidates);
-        self.state.placer.configure(&directory.file, pools);
+        self.state.placer.configure(&directory.in_force(), pools);
     }
 }

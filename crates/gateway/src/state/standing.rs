@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use cotenant_pools::state::{Place, Verdict};
-use cotenant_tenancy::config::{self, Config};
+use cotenant_tenancy::config::{self, Bar, Config};
 
 use super::{Gate, State};
 use crate::Error;
@@ -38,7 +38,7 @@ pub(super) fn check_reload(state: &State, current: &Directory, next: &Config) ->
 }
 
 impl Shared {
-    pub(super) fn align(self: &Arc<Self>, directory: &Directory, tenant: &Arc<Tenant>) {
+    pub fn align(self: &Arc<Self>, directory: &Directory, tenant: &Arc<Tenant>) {
         let verdict = self.state.placer.verdict(tenant.id.as_str());
         let standing = match &verdict {
             Verdict::Placed(located) => {
@@ -77,8 +77,17 @@ impl Shared {
 }
 
 fn difference(file: &Config, tenant: &Tenant) -> Option<String> {
-    let (settings, place) = (&file.tenants[&tenant.id], tenant.place());
-    let mut wishes = settings.pools.iter().map(|name| Place::on(name, &file.pools[name], settings));
+    let (settings, place) = (tenant.settings(), tenant.place());
+    if let Some(Bar::Invalid(why)) = &settings.access.bar {
+        return Some(format!("refused: what was set at run time does not fit the file: {why}"));
+    }
+    if settings.access.is_added {
+        let is_declared = file.tenants.contains_key(&tenant.id);
+        return is_declared
+            .then(|| "the API added it, so its section in the file is ignored".into());
+    }
+    let mut wishes =
+        settings.pools.iter().map(|name| Place::on(name, &file.pools[name], &settings));
     let wish = wishes.clone().find(|wish| wish.pool == place.pool).or_else(|| wishes.next())?;
     (wish != place).then(|| {
         format!(

@@ -29,6 +29,10 @@ impl Roster {
         *present = next;
     }
 
+    pub fn add(&self, arrivals: impl Iterator<Item = Arc<TenantStats>>) {
+        self.0.lock().0.extend(arrivals);
+    }
+
     pub fn sums(&self) -> Sums {
         let (present, departed) = &*self.0.lock();
         let mut sums = departed.clone();

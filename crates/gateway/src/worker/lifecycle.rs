@@ -25,6 +25,15 @@ impl Worker {
         self.hand_over_clients();
     }
 
+    /// Costs nothing for each client if tenants have only been added.
+    pub fn catch_up_with_directory(&mut self) {
+        let latest = self.shared.directory();
+        match latest.edition == self.directory.edition {
+            true => self.directory = latest,
+            false => self.apply_directory(),
+        }
+    }
+
     /// `None` if a reload has just taken the tenant's pool away.
     pub fn local_tenant(&mut self, tenant: &Arc<Tenant>) -> Option<Rc<LocalTenant>> {
         if let Some(local) = self.tenants.get(&tenant.id) {

@@ -93,6 +93,13 @@ impl Config {
         Ok(tenant)
     }
 
+    /// `None` if a setting of this name can be given at run time.
+    pub fn why_not_a_setting(&self, name: &str) -> Option<String> {
+        let probe = Settings::from_iter([(name.to_owned(), Value::Boolean(true))]);
+        let error = self.tenant_with(None, &probe, |_| Ok(())).err()?;
+        (why_file_only(name).is_some() || error.contains("unknown setting")).then_some(error)
+    }
+
     /// A file with one tenant, and a line for each setting. Later settings replace earlier ones.
     fn document<'a>(&self, settings: impl Iterator<Item = (&'a String, &'a Value)>) -> String {
         let quoted = |name: &str| Value::from(name).to_string();

@@ -22,7 +22,7 @@ impl Placer {
         id: &TenantId,
         settings: &config::Tenant,
         occupants: HashMap<String, usize>,
-    ) -> Result<(Place, Vec<Change>), String> {
+    ) -> Result<Vec<Change>, String> {
         let (wishes, shared) = {
             let plan = self.findings.lock().plan.clone().ok_or("the gateway is starting")?;
             let shared = settings.pools.iter().filter_map(|name| plan.markers.get(name));
@@ -44,7 +44,7 @@ impl Placer {
         // Two gateways must not give away the same exclusive pool.
         changes
             .extend((place.layout == KeyLayout::Bare).then(|| Change::put(TURN, "", turn, &true)));
-        Ok((place, changes))
+        Ok(changes)
     }
 
     /// Takes up a tenant's settings, or its end. The revision stays as it is if nothing follows
@@ -98,15 +98,23 @@ impl Placer {
 
     /// The place that the record or the newest marker gives for an id that may not be served.
     pub fn trace_of(&self, id: &TenantId) -> Option<Place> {
-        let plan = self.findings.lock().plan.clone()?;
-        let marker =
-            |markers: &Arc<super::Markers>| markers.seen().by_tenant.get(id.as_str())?.clone();
-        let markers = plan.markers.values().filter_map(marker).map(|it| (it.epoch, it.place));
+        let markers = self.all_markers_of(id).into_iter().map(|it| (it.epoch, it.place));
         let record = self.store.get(PLACEMENT, id.as_str()).map(|it| (it.version, it.value));
         // A marker that is older than the record's removal is from a pool that was down then.
         let version = self.store.last_version(PLACEMENT, id.as_str());
         let claims = markers.filter(|(epoch, _)| *epoch > version).chain(record);
         claims.max_by_key(|(epoch, _)| *epoch).map(|(_, place)| place)
+    }
+
+    /// Of any marker of the tenant.
+    pub fn newest_epoch(&self, id: &TenantId) -> u64 {
+        self.all_markers_of(id).iter().map(|marker| marker.epoch).max().unwrap_or(0)
+    }
+
+    fn all_markers_of(&self, id: &TenantId) -> Vec<Marker> {
+        let plan = self.findings.lock().plan.clone();
+        let pools = plan.iter().flat_map(|plan| plan.markers.values());
+        pools.filter_map(|markers| markers.seen().by_tenant.get(id.as_str())?.clone()).collect()
     }
 
     /// Removes the tenant's markers from the pools that answer.

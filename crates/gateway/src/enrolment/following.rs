@@ -1,0 +1,137 @@
+//! Keeping this gateway's directory in step with the records.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use cotenant_jobs::now_ms;
+use cotenant_tenancy::TenantId;
+use cotenant_tenancy::config::{self, Bar, Config};
+use parking_lot::Mutex;
+
+use super::record::TENANT;
+use super::resolving::{Resolver, read};
+use crate::Error;
+use crate::directory::Directory;
+use crate::shared::Shared;
+use crate::state::State;
+use crate::worker::Worker;
+
+#[derive(Default)]
+pub struct Following {
+    /// The store's generation that the directory reflects.
+    generation: Mutex<u64>,
+    /// When passwords end, in Unix milliseconds.
+    ends: Mutex<BTreeSet<(i64, TenantId)>>,
+}
+
+impl State {
+    /// The file, with the tenants as they are to be served.
+    pub fn in_force(&self, file: &Config) -> Config {
+        let (mut config, mut resolver) = (file.clone(), Resolver::new(file, &self.store));
+        let recorded = self.store.changed_since(TENANT, 0).into_iter().flat_map(|id| id.parse());
+        for id in recorded {
+            config.tenants.extend(self.resolve(&mut resolver, &id).map(|tenant| (id, tenant)));
+        }
+        config
+    }
+
+    fn resolve(&self, resolver: &mut Resolver, id: &TenantId) -> Option<config::Tenant> {
+        let (tenant, next_end) = resolver.tenant(id)?;
+        self.following.ends.lock().extend(next_end.map(|at| (at, id.clone())));
+        Some(tenant)
+    }
+
+    /// The tenants whose records have changed, or one of whose passwords has ended.
+    fn take_news(&self) -> BTreeSet<TenantId> {
+        let seen =
+            std::mem::replace(&mut *self.following.generation.lock(), self.store.generation());
+        let changed = self.store.changed_since(TENANT, seen).into_iter().flat_map(|id| id.parse());
+        let (mut news, mut ends) = (BTreeSet::from_iter(changed), self.following.ends.lock());
+        while ends.first().is_some_and(|(at, _)| *at <= now_ms()) {
+            news.extend(ends.pop_first().map(|(_, id)| id));
+        }
+        news
+    }
+
+    /// Refuses a file that would bar a tenant, or take an added one for its own. `next` is what
+    /// `in_force` makes of it.
+    pub fn check_enrolled(
+        &self,
+        current: &Directory,
+        file: &Config,
+        next: &Config,
+    ) -> Result<(), Error> {
+        for (id, tenant) in &next.tenants {
+            let was_barred =
+                || current.tenants.get(id).is_none_or(|it| it.settings().access.bar.is_some());
+            if let Some(Bar::Invalid(why)) = tenant.access.bar.as_ref().filter(|_| !was_barred()) {
+                return Err(Error::WouldBarTenant(id.clone(), why.to_string()));
+            }
+            let Some(written) = file.written.tenant(id.as_str()) else { continue };
+            let before = current.file.written.tenant(id.as_str());
+            if tenant.access.is_added && before.is_none() {
+                return Err(Error::AddedByApi(id.clone()));
+            }
+            let overridden = read(&self.store, id).map(|it| it.value.settings).unwrap_or_default();
+            for setting in overridden.keys() {
+                if written.get(setting) != before.and_then(|before| before.get(setting)) {
+                    tracing::warn!(
+                        tenant = %id,
+                        "the file's `{setting}` has changed, but one that was set at run time is in \
+                         force: `cotenant tenant set {id} --unset {setting}` ends that"
+                    );
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Shared {
+    /// For `apply_state`, which alone may replace the directory meanwhile.
+    pub fn follow_tenants(self: &Arc<Self>) {
+        let news = self.state.take_news();
+        if news.is_empty() {
+            return;
+        }
+        let current = self.directory();
+        let (mut next, mut arrivals) = (Directory::clone(&current), Vec::new());
+        let (mut resolver, mut only_arrivals) = (Resolver::new(&current.file, &self.store), true);
+        for id in &news {
+            let mut settings = self.state.resolve(&mut resolver, id);
+            if let Some(before) = current.tenants.get(id) {
+                only_arrivals = false;
+                // Nothing is kept of an earlier tenant with the same id.
+                match settings.take_if(|it| it.access.life == before.settings().access.life) {
+                    Some(settings) => {
+                        self.state.placer.enrol(id, Some(&settings));
+                        before.configure(&settings);
+                    }
+                    None => {
+                        self.state.placer.enrol(id, None);
+                        next.remove(id);
+                    }
+                }
+            }
+            if let Some(settings) = settings {
+                self.state.placer.enrol(id, Some(&settings));
+                arrivals.extend(next.insert(id, &settings, None, &self.state).ok());
+            }
+        }
+        if only_arrivals {
+            self.publish_arrivals(next, &arrivals);
+            self.tell_workers(Worker::catch_up_with_directory);
+        } else {
+            self.publish(next);
+            self.tell_workers(Worker::apply_directory);
+        }
+        if !arrivals.is_empty() {
+            self.follow_splits();
+        }
+        let directory = self.directory();
+        news.iter()
+            .filter_map(|id| directory.tenants.get(id))
+            .for_each(|it| self.align(&directory, it));
+        self.tell_workers(Worker::unpark);
+    }
+}
