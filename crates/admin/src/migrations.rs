@@ -18,7 +18,7 @@ pub fn routes() -> Vec<Route> {
     let aimed = |route: Route| {
         route.field("to", "string", "The pool").field("placement", "string", "pinned or spread")
             .field("naming", "string", "transparent or prefixed")
-            .field("options", "object", "pace, max_pause_ms, grace_ms, mirror_ms, stop_before_cutover, replace")
+            .field("options", "object", "pace, max_pause_ms, grace_ms, mirror_ms, replica_wait_ms, stop_before_cutover, ignore_clients, replace")
     };
     let begun = |path, summary, order: fn(&[u8]) -> Result<Order, Refusal>| {
         let handler = move |admin, id, body: Bytes| give(admin, id, order(&body));
@@ -31,7 +31,8 @@ pub fn routes() -> Vec<Route> {
             .status(StatusCode::ACCEPTED),
         aimed(Route::change(Method::POST, "/api/v1/tenants/{id}/migration/preflight", "Check a move", preflight)),
         begun("/api/v1/tenants/{id}/migration/cutover", "Switch to the new pool", cutover)
-            .field("max_pause_ms", "integer", "How long the tenant may be held"),
+            .field("max_pause_ms", "integer", "How long the tenant may be held")
+            .field("ignore_clients", "boolean", "Do not stop for other clients of an exclusive source"),
         begun("/api/v1/tenants/{id}/migration/abort", "Give up a move", |_| Ok(Order::Abort)),
         begun("/api/v1/tenants/{id}/migration/purge", "Erase the old copy", |_| Ok(Order::Purge)),
     ]
@@ -76,10 +77,13 @@ async fn start(State(admin): State<Admin>, Path(id): Path<String>, body: Bytes) 
 #[serde(deny_unknown_fields)]
 struct Cutover {
     max_pause_ms: Option<u64>,
+    #[serde(default)]
+    ignore_clients: bool,
 }
 
 fn cutover(body: &[u8]) -> Result<Order, Refusal> {
-    Ok(Order::CutOver { max_pause_ms: parse::<Cutover>(body)?.max_pause_ms })
+    let Cutover { max_pause_ms, ignore_clients } = parse(body)?;
+    Ok(Order::CutOver { max_pause_ms, ignore_clients })
 }
 
 async fn give(

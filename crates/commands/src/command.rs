@@ -46,6 +46,8 @@ impl Flags {
     pub const MODULE: Self = Self(1 << 9);
     /// Ours: each value in its reply is a hit, and each null a miss.
     pub const LOOKUP: Self = Self(1 << 10);
+    /// Ours: it takes a cursor, which means something to one server only.
+    pub const CURSOR: Self = Self(1 << 13);
     /// Ours: DEL, on a server that can free the memory on another thread instead.
     pub const AS_UNLINK: Self = Self(1 << 14);
     /// Ours: it can return all of a collection, and be read in slices instead.

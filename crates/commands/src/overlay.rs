@@ -14,8 +14,9 @@ pub(crate) fn is_of_reviewed_family(name: &str) -> bool {
     MODULE_FAMILIES.iter().any(|family| name.starts_with(family))
 }
 
-pub(crate) fn lookup(name: &str) -> Flags {
+pub(crate) fn flags(name: &str) -> Flags {
     match name {
+        "scan" | "hscan" | "sscan" | "zscan" => Flags::CURSOR,
         "get" | "getex" | "getdel" | "mget" | "hget" | "hmget" => Flags::LOOKUP,
         _ => Flags::default(),
     }

@@ -81,6 +81,8 @@ pub enum Error {
         "pool `{1}` holds the data of tenant `{0}`: move that first, with `cotenant migrate {0} --to POOL`"
     )]
     WouldStrandData(TenantId, String),
+    #[error("tenant `{0}` is being moved: abort that first, with `cotenant migrate {0} --abort`")]
+    WouldStrandMove(TenantId),
     #[error(
         "tenant `{0}` would be refused, since what was set at run time does not fit this file: {1}"
     )]

@@ -16,6 +16,11 @@ const LEAST_LOAD: f64 = 0.001;
 /// What a tenant takes of a pool, for each byte of its keys.
 const OVERHEAD: f64 = 1.25;
 
+/// How much of a `maxmemory` moves may fill. Beyond it, a shared pool holds its tenants back.
+pub(crate) fn usable_bytes(maxmemory: u64, is_exclusive: bool) -> u64 {
+    if is_exclusive { maxmemory } else { (maxmemory as f64 * cotenant_pools::PRESSURE) as u64 }
+}
+
 #[derive(Clone, Debug)]
 pub struct PoolUse {
     pub name: String,
@@ -164,7 +169,8 @@ impl<'a> Plan<'a> {
         let is_open = |row: &&mut Row| {
             let PoolUse { name, is_exclusive, is_up, capacity_bytes, .. } = row.pool;
             let is_allowed = tenant.allowed_pools.is_empty() || tenant.allowed_pools.contains(name);
-            let has_room = capacity_bytes.is_none_or(|it| row.used_bytes + needed <= it);
+            let usable = capacity_bytes.map(|it| usable_bytes(it, *is_exclusive));
+            let has_room = usable.is_none_or(|it| row.used_bytes + needed <= it);
             *name != tenant.pool
                 && *is_up
                 && (is_allowed || *is_exclusive)
@@ -219,9 +225,10 @@ mod tests {
     #[test]
     fn a_drain_spreads_tenants_over_the_shared_pools_that_have_room() {
         let pools =
-            [pool("a", 1000, 0), pool("b", 300, 10), pool("c", 300, 20), pool("own", 999, 0)];
+            [pool("a", 1000, 0), pool("b", 350, 10), pool("c", 350, 20), pool("own", 999, 0)];
+        // The first would fit below `maxmemory`, but not below the pressure that starts before it.
         let mut tenants =
-            [("w", 400), ("x", 200), ("y", 100), ("z", 1)].map(|(id, size)| tenant(id, size, 0.0));
+            [("w", 250), ("x", 200), ("y", 100), ("z", 1)].map(|(id, size)| tenant(id, size, 0.0));
         tenants[3].allowed_pools = vec!["a".into(), "b".into()];
         let expected = [("w", None), ("x", Some("b")), ("y", Some("c")), ("z", Some("b"))];
         assert_eq!(moves(&drain("a", &pools, &tenants)), expected);

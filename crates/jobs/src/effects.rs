@@ -32,12 +32,14 @@ pub(crate) fn change(command: &str, request: Request, at: usize) -> Option<Chang
             return stores.then_some(Change::Whole);
         }
 
-        "expire" | "pexpire" | "expireat" | "pexpireat" | "persist" | "getex" | "append"
-        | "zpopmin" | "zpopmax" | "bzpopmin" | "bzpopmax" | "zmpop" | "bzmpop" => {
-            Change::members([])
+        "persist" | "append" => Change::members([]),
+        "expire" | "pexpire" | "expireat" | "pexpireat" => expiring(command, request.get(2)),
+        "getex" => {
+            let unit = str::from_utf8(request.get(2).unwrap_or_default()).unwrap_or_default();
+            expiring(&unit.to_ascii_lowercase(), request.get(3))
         }
         // These mostly cut an end off. A cut from the middle shows in the length.
-        "zremrangebyscore" | "zremrangebyrank" | "zremrangebylex" => Change::members([]),
+        "zremrangebyscore" | "zremrangebyrank" | "zremrangebylex" => at_ends(1),
 
         "hset" | "hmset" | "hsetnx" | "hincrby" | "hincrbyfloat" => {
             Change::members(from(2).step_by(2))
@@ -51,9 +53,10 @@ pub(crate) fn change(command: &str, request: Request, at: usize) -> Option<Chang
         "zincrby" | "smove" => Change::members(from(3)),
 
         "lpush" | "rpush" | "lpushx" | "rpushx" => at_ends(last as u64),
-        "lpop" | "rpop" => at_ends(number(2).unwrap_or(1)),
+        "lpop" | "rpop" | "zpopmin" | "zpopmax" => at_ends(number(2).unwrap_or(1)),
+        "bzpopmin" | "bzpopmax" => at_ends(1),
         "blpop" | "brpop" | "lmove" | "blmove" | "rpoplpush" | "brpoplpush" => at_ends(1),
-        "lmpop" | "blmpop" => at_ends(number(last).unwrap_or(1)),
+        "lmpop" | "blmpop" | "zmpop" | "bzmpop" => at_ends(number(last).unwrap_or(1)),
         // How much it cuts depends on the length, which the job knows.
         "ltrim" => at_ends(0),
 
@@ -78,6 +81,15 @@ pub(crate) fn change(command: &str, request: Request, at: usize) -> Option<Chang
         "bitfield" => bit_fields(request).unwrap_or(Change::Whole),
         _ => Change::Whole,
     })
+}
+
+/// `unit` is a command such as `pexpireat`, or an option such as `pxat`.
+fn expiring(unit: &str, time: Option<&[u8]>) -> Change {
+    let scale = if unit.starts_with('p') { 1 } else { 1000 };
+    let from = if unit.ends_with("at") { 0 } else { crate::now_ms() };
+    let time = time.and_then(parse_int);
+    let at = time.map(|time| time.saturating_mul(scale).saturating_add(from));
+    Change::part(|part| part.expires_at_ms = at)
 }
 
 fn bit_fields(request: Request) -> Option<Change> {

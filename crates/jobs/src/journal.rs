@@ -31,9 +31,12 @@ pub struct Part {
     /// Fields, members, or the ids of deleted stream entries. For a stream, also `PENDING` and then
     /// the id of an entry that has been acknowledged or claimed, or `PENDING` alone for any.
     pub members: HashSet<Vec<u8>>,
-    /// At most how many elements have been pushed onto or popped off a list's ends.
+    /// At most how many elements have been pushed onto a list's ends, or popped off a list's or a
+    /// sorted set's.
     pub at_ends: u64,
     pub pages: BTreeSet<u64>,
+    /// The earliest expiry time that it has been given. From then on it may be another key.
+    pub expires_at_ms: Option<i64>,
 }
 
 impl Change {
@@ -62,6 +65,7 @@ impl Change {
         let pages = part.pages.len();
         part.at_ends = part.at_ends.saturating_add(other.at_ends);
         part.pages.extend(other.pages);
+        part.expires_at_ms = part.expires_at_ms.into_iter().chain(other.expires_at_ms).min();
         let added = other.members.into_iter().map(|member| {
             let bytes = member.len() + ENTRY_BYTES;
             if part.members.insert(member) { bytes } else { 0 }
@@ -188,11 +192,12 @@ impl Journal {
                 encode_key(key, 0, &mut out);
                 continue;
             };
-            encode_key(key, 3, &mut out);
+            encode_key(key, 3 + usize::from(part.expires_at_ms.is_some()), &mut out);
             out.int(part.at_ends.try_into().unwrap_or(i64::MAX));
             out.bulks(&part.members.iter().collect::<Vec<_>>());
             out.array(part.pages.len());
             part.pages.iter().for_each(|page| out.int(*page as i64));
+            part.expires_at_ms.into_iter().for_each(|at| out.int(at));
         }
         out
     }
@@ -226,6 +231,7 @@ impl Journal {
                     members: (fields.next()?.items().map(|it| Some(it.string()?.to_vec())))
                         .collect::<Option<_>>()?,
                     pages: fields.next()?.items().map(count).collect::<Option<_>>()?,
+                    expires_at_ms: fields.next().and_then(|at| at.int()),
                 })),
             };
             journal.add(key, change);
@@ -284,12 +290,33 @@ mod tests {
 
     #[test]
     fn a_journal_survives_encoding_and_a_damaged_one_is_incomplete() {
-        let mut journal =
-            journal_of(&["SET a 1", "SADD s x", "LPOP l 7", "SETBIT b 99999 1", "FUNCTION FLUSH"]);
+        let mut journal = journal_of(&[
+            "SET a 1",
+            "SADD s x",
+            "LPOP l 7",
+            "SETBIT b 99999 1",
+            "EXPIRE b 9",
+            "FUNCTION FLUSH",
+        ]);
         journal.note_difference(1, b"k");
         let encoded = journal.encode();
         assert_eq!(Journal::decode(&encoded), journal);
         assert!((0..encoded.len()).all(|cut| Journal::decode(&encoded[..cut]).is_incomplete));
+    }
+
+    #[test]
+    fn the_earliest_expiry_time_is_noted_in_any_unit() {
+        let noted = |lines: &[&str]| match &journal_of(lines).keys[&(2, "k".into())] {
+            Change::Part(part) => part.expires_at_ms,
+            Change::Whole => panic!("{lines:?}"),
+        };
+        assert_eq!(noted(&["EXPIREAT k 7", "PEXPIREAT k 8000", "PERSIST k"]), Some(7000));
+        assert_eq!(noted(&["GETEX k PXAT 5", "GETEX k exat 1"]), Some(5));
+        assert_eq!(noted(&["GETEX k", "GETEX k PERSIST"]), None);
+        for line in ["EXPIRE k 900", "PEXPIRE k 900000 NX", "GETEX k EX 900"] {
+            let left = noted(&[line]).unwrap() - crate::now_ms();
+            assert!((800_000..=900_000).contains(&left), "{line}");
+        }
     }
 
     #[test]

@@ -11,6 +11,12 @@ use crate::info::{is_withheld, table_of};
 use crate::keyspace::bytes_of;
 use crate::{Error, Keyspace, Result};
 
+/// From a first line such as `#!lua name=library`.
+fn name_of(source: &[u8]) -> Option<&[u8]> {
+    let mut words = source.split(|byte| *byte == b'\n').next()?.split(u8::is_ascii_whitespace);
+    words.find_map(|word| word.strip_prefix(b"name="))
+}
+
 impl Keyspace {
     /// The tenant's own texts, in order.
     pub(crate) async fn libraries(&mut self) -> Result<Vec<Vec<u8>>> {
@@ -18,7 +24,25 @@ impl Keyspace {
         Ok(self.libraries_on(&at).await?.into_keys().collect())
     }
 
-    /// Deletes the tenant's function libraries.
+    /// Whether no other application can have keys or libraries on its servers.
+    pub(crate) fn has_whole_server(&self) -> bool {
+        self.is_exclusive() && self.namespace.channels().stored().is_empty()
+    }
+
+    /// Nothing says whose a library is where the tenant has only a prefix of an exclusive server.
+    fn owns_its_libraries(&self) -> bool {
+        !self.is_exclusive() || self.has_whole_server()
+    }
+
+    /// Whether `set_libraries` would take over, delete or replace any that are there now.
+    pub(crate) async fn has_libraries_in_the_way(&mut self, sources: &[Vec<u8>]) -> Result<bool> {
+        let (is_owner, present) = (self.owns_its_libraries(), self.libraries().await?);
+        let clashes =
+            |text: &Vec<u8>| sources.iter().any(|it| it != text && name_of(it) == name_of(text));
+        Ok(present.iter().any(|text| is_owner || clashes(text)))
+    }
+
+    /// Deletes the function libraries that are known to be the tenant's.
     pub async fn purge_libraries(&mut self) -> Result<()> {
         self.set_libraries(&[]).await
     }
@@ -27,7 +51,8 @@ impl Keyspace {
     pub(crate) async fn set_libraries(&mut self, sources: &[Vec<u8>]) -> Result<()> {
         for at in self.pool.layout().await?.primaries() {
             let present = self.libraries_on(at).await?;
-            for (_, name) in present.iter().filter(|(source, _)| !sources.contains(source)) {
+            let is_owner = self.owns_its_libraries();
+            for (_, name) in present.iter().filter(|(it, _)| is_owner && !sources.contains(it)) {
                 self.call_on(at, 0, &Commands::one(&[b"FUNCTION", &b"DELETE"[..], name])).await?;
             }
             let missing: Vec<_> = sources.iter().filter(|it| !present.contains_key(*it)).collect();

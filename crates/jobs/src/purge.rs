@@ -6,11 +6,22 @@ use crate::{Cursor, Keyspace, Result};
 impl Keyspace {
     /// Erases every key, and returns how many there were. `progress` is told the count so far.
     /// It ends once a whole pass has found nothing, so the tenant must not be writing.
-    pub async fn purge(&mut self, mut progress: impl FnMut(u64) + Send) -> Result<u64> {
+    pub async fn purge(&mut self, progress: impl FnMut(u64) + Send) -> Result<u64> {
+        self.purge_while(|| Ok(()), progress).await
+    }
+
+    /// It stops when `is_ours` fails, which is asked between finding keys and erasing them.
+    pub(crate) async fn purge_while(
+        &mut self,
+        is_ours: impl Fn() -> Result<()> + Send,
+        mut progress: impl FnMut(u64) + Send,
+    ) -> Result<u64> {
         let mut erased = 0;
         loop {
             let (before, mut cursor) = (erased, Cursor::default());
             while let Some((database, keys)) = self.scan_stored(&mut cursor).await? {
+                self.pacer.wait().await;
+                is_ours()?;
                 erased += self.unlink(database, &keys).await?;
                 progress(erased);
             }

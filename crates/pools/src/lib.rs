@@ -22,3 +22,6 @@ pub use layout::{Layout, Shard};
 pub use members::Member;
 pub use pool::{Discovered, Pool};
 pub use redirect::{Chase, Hop, Redirect};
+
+/// Below this part of a shared server's `maxmemory`, no tenant is held back.
+pub const PRESSURE: f64 = 0.8;

@@ -1,6 +1,7 @@
 //! The gateway's status as Prometheus metrics.
 
 mod chosen;
+mod moves;
 mod text;
 
 use std::time::Instant;
@@ -86,10 +87,12 @@ pub fn routes() -> Vec<Route> {
 async fn prometheus(State(admin): State<Admin>) -> impl IntoResponse {
     let status = admin.gateway.status();
     let chosen = admin.chosen.lock().among(&status.tenants, status.metrics_tenants, Instant::now());
-    ([(header::CONTENT_TYPE, text::CONTENT_TYPE)], render(&status, &chosen))
+    let mut text = render(&status, &chosen);
+    moves::render(&admin.gateway.moves(), status.metrics_tenants, &mut text);
+    ([(header::CONTENT_TYPE, text::CONTENT_TYPE)], text.finish())
 }
 
-fn render(status: &Status, chosen: &[&TenantStatus]) -> String {
+fn render(status: &Status, chosen: &[&TenantStatus]) -> Text {
     let mut text = Text::default();
     for (name, help, read) in OF_GATEWAY {
         text.family(name, help).sample(&[], read(status) as u64);
@@ -126,5 +129,5 @@ fn render(status: &Status, chosen: &[&TenantStatus]) -> String {
             text.sample(&[("tenant", id.as_str())], value);
         }
     }
-    text.finish()
+    text
 }

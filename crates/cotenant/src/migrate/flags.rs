@@ -42,9 +42,15 @@ pub struct Flags {
     /// Keep the target up to date, but wait for --cutover
     #[arg(long, requires = "move")]
     pub stop_before_cutover: bool,
-    /// Erase keys that the target already has in the tenant's place
+    /// Erase keys and functions that the target already has in the tenant's place
     #[arg(long, requires = "move")]
     replace: bool,
+    /// Do not stop for other clients of an exclusive source, unless they write the tenant's keys
+    #[arg(long)]
+    pub ignore_clients: bool,
+    /// How long the target's replicas may take to get the copy [default: 1m]
+    #[arg(long, value_name = "TIME", requires = "move")]
+    replica_wait: Option<TimeSpan>,
     /// Return at once. The gateways carry on
     #[arg(long, conflicts_with = "drain")]
     pub detach: bool,
@@ -98,6 +104,8 @@ impl Flags {
             mirror_ms: self.mirror.map_or(usual.mirror_ms, milliseconds),
             stop_before_cutover: self.stop_before_cutover,
             replace: self.replace,
+            ignore_clients: self.ignore_clients,
+            replica_wait_ms: self.replica_wait.map_or(usual.replica_wait_ms, milliseconds),
         };
         json!({ "to": to, "placement": self.placement, "naming": self.naming, "options": options })
     }

@@ -71,7 +71,7 @@ fn move_to(tenant: &Tenant, pool: &str, flags: &Flags, rows: &mut Rows) -> anyho
             return Ok(found.refusal().is_none());
         }
         if found.findings.iter().any(|finding| finding.code == "data_there") {
-            confirm(&format!("erase keys on pool {pool}"), flags.yes)?;
+            confirm(&format!("erase data on pool {pool}"), flags.yes)?;
         }
         record = tenant.post(&[], &request)?;
     }
@@ -79,11 +79,16 @@ fn move_to(tenant: &Tenant, pool: &str, flags: &Flags, rows: &mut Rows) -> anyho
 }
 
 fn give_order(tenant: &Tenant, flags: &Flags, rows: &mut Rows) -> anyhow::Result<bool> {
-    ensure!(flags.cutover || flags.max_pause.is_none(), "--max-pause goes with --to or --cutover");
+    ensure!(
+        flags.cutover || flags.max_pause.is_none() && !flags.ignore_clients,
+        "--max-pause and --ignore-clients go with --to or --cutover"
+    );
     let record = tenant.record()?;
     let record = if flags.cutover {
         let max_pause_ms = flags.max_pause.map(flags::milliseconds);
-        tenant.post(&["cutover"], &json!({ "max_pause_ms": max_pause_ms }))?
+        record.under_way().into_iter().for_each(|job| report::tell_objections(tenant.id, job));
+        let body = json!({ "max_pause_ms": max_pause_ms, "ignore_clients": flags.ignore_clients });
+        tenant.post(&["cutover"], &body)?
     } else if flags.abort {
         tenant.post(&["abort"], &json!({}))?
     } else if flags.purge && !record.old_copies.is_empty() {
@@ -97,9 +102,10 @@ fn give_order(tenant: &Tenant, flags: &Flags, rows: &mut Rows) -> anyhow::Result
                 tenant.id
             );
         }
+        record.under_way().into_iter().for_each(|job| report::tell_watch(tenant.id, job));
         report::tell_old_copies(tenant.id, &record);
         rows.extend(record.latest.iter().map(|job| report::move_row(tenant.id, job)));
-        return Ok(true);
+        return Ok(!flags.purge || record.spared.is_empty());
     };
     finish(tenant, record, flags, rows)
 }
@@ -116,7 +122,7 @@ fn finish(tenant: &Tenant, record: Record, flags: &Flags, rows: &mut Rows) -> an
     }
     report::tell_old_copies(tenant.id, &record);
     Ok(match job.phase {
-        _ if flags.purge => record.old_copies.is_empty(),
+        _ if flags.purge => record.old_copies.is_empty() && record.spared.is_empty(),
         _ if flags.abort => job.phase != Phase::Done,
         Phase::Waiting => job.obstacle.is_none(),
         phase => phase == Phase::Done,

@@ -84,7 +84,25 @@ pub fn tell_outcome(tenant: &str, job: &Move) {
     }
 }
 
+pub fn tell_watch(tenant: &str, job: &Move) {
+    if let Some(since) = job.progress.watched_since_ms.map(time) {
+        eprintln!(
+            "{tenant}: watching for clients that bypass the gateway, without a gap since {since}"
+        );
+    }
+}
+
+pub fn tell_objections(tenant: &str, job: &Move) {
+    for objection in &job.objections {
+        eprintln!("{tenant}: taken to be dealt with: {}", inert(objection));
+    }
+}
+
 pub fn tell_old_copies(tenant: &str, record: &Record) {
+    for copy in &record.spared {
+        let why = inert(copy.obstacle.as_deref().unwrap_or_default());
+        eprintln!("The old copy on {} will not be erased: {why}", copy.place);
+    }
     for copy in &record.old_copies {
         let (place, when) = (&copy.place, time(copy.purge_at_ms));
         match &copy.obstacle {

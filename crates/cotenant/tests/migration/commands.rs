@@ -59,11 +59,15 @@ fn a_consumer_that_bypasses_the_gateways_is_named_and_stops_the_cutover() {
     let mut stranger = own.client();
     stranger.send("BLPOP jobs 0");
     let address = stranger.stream().local_addr().unwrap().to_string();
-    rig.migrate(0, "acme --to shared --grace 0s").exits(1, &address);
-    drop(stranger);
+    rig.migrate(0, "acme --to shared").exits(1, &address);
+    rig.run(0, "migrate acme").exits(0, "without a gap since");
     rig.login(1, "acme").ok("SET k v");
-    rig.run(1, "migrate acme --cutover").exits(0, "is now on");
-    assert_eq!((own.client().run("DBSIZE").int(), tenant_keys(&shared)), (0, 1));
+    rig.run(1, "migrate acme --cutover --ignore-clients").exits(0, "is now on");
+    own.client().run("HSET cotenant:owners shop here");
+    for _ in 0..2 {
+        rig.run(0, "migrate acme --purge --yes").exits(1, "will not be erased");
+    }
+    assert_eq!((own.client().run("DBSIZE").int(), tenant_keys(&shared)), (2, 1));
 }
 
 #[test]

@@ -155,6 +155,26 @@ fn a_gateway_that_wakes_after_the_cutover_cannot_write_to_the_old_place() {
 }
 
 #[test]
+fn a_gateway_that_is_cut_off_from_the_state_and_still_serves_stops_the_cutover() {
+    let scene = Scene::new(true);
+    let heal = scene.wire.cut(1);
+    scene.begin(json!({}));
+    scene.site.gateways[0].wait_for_obstacle("cannot be heard");
+    scene.traffic.wait_for_more();
+    assert_eq!(scene.site.gateways[0].log().matches("killed the links").count(), 1);
+    heal();
+    // Its clients' writes have looked like a stranger's.
+    cotenant_testkit::eventually("the move is done", || {
+        let phase = scene.site.gateways[0].latest_move()["phase"].clone();
+        if phase == "waiting" {
+            scene.site.gateways[0].order("cutover");
+        }
+        phase == "done"
+    });
+    assert_eq!(scene.finish()[0], [""; 0]);
+}
+
+#[test]
 fn the_jobs_gateway_freezes_in_the_pause_and_wakes_when_another_has_finished() {
     let scene = Scene::new(false);
     let holding = scene.wire.arm(HOLDING);

@@ -2,6 +2,7 @@
 
 mod connections;
 mod faults;
+mod files;
 #[allow(dead_code)]
 #[path = "../clients/runtimes.rs"]
 mod runtimes;

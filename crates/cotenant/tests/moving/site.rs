@@ -34,9 +34,7 @@ impl Site {
     }
 
     pub fn login(&self) -> Client {
-        let mut client = Client::connect(self.gateways[0].port);
-        client.ok("AUTH t secret");
-        client
+        self.gateways[0].connect("t")
     }
 }
 
@@ -59,6 +57,22 @@ impl Gateway {
         Process::spawn(command.stderr(log))
     }
 
+    /// Replaces text in its file, and waits until the log has one more line with `outcome`.
+    pub fn reload(&self, from: &str, to: &str, outcome: &str) {
+        let (path, count) =
+            (self.dir.path().join("cotenant.toml"), || self.log().matches(outcome).count());
+        let before = count();
+        fs::write(&path, fs::read_to_string(&path).unwrap().replace(from, to)).unwrap();
+        self.process.hang_up();
+        eventually("it has read its file", || count() > before);
+    }
+
+    pub fn connect(&self, tenant: &str) -> Client {
+        let mut client = Client::connect(self.port);
+        client.ok(&format!("AUTH {tenant} secret"));
+        client
+    }
+
     pub fn restart(&mut self) {
         self.process = Self::spawn(&self.dir);
         self.wait_until_ready();
@@ -69,6 +83,10 @@ impl Gateway {
             TcpStream::connect(("127.0.0.1", self.admin_port)).is_ok()
         });
         eventually("the tenant is placed", || self.tenant()["epoch"] != 0);
+    }
+
+    pub fn metrics(&self) -> String {
+        self.request("GET", "/metrics", &Value::Null)
     }
 
     pub fn log(&self) -> String {
@@ -95,6 +113,12 @@ impl Gateway {
         self.call("GET", "tenants/t/migration", &Value::Null)["latest"].clone()
     }
 
+    pub fn wait_for_obstacle(&self, text: &str) {
+        eventually(text, || {
+            self.latest_move()["obstacle"].as_str().is_some_and(|it| it.contains(text))
+        });
+    }
+
     pub fn wait_for_phase(&self, phase: &str) -> Value {
         let deadline = Instant::now() + Duration::from_secs(180);
         loop {
@@ -109,18 +133,22 @@ impl Gateway {
     }
 
     fn call(&self, method: &str, path: &str, body: &Value) -> Value {
+        serde_json::from_str(&self.request(method, &format!("/api/v1/{path}"), body)).unwrap()
+    }
+
+    fn request(&self, method: &str, path: &str, body: &Value) -> String {
         let mut stream = TcpStream::connect(("127.0.0.1", self.admin_port)).unwrap();
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let headers = "Authorization: Bearer token\r\nContent-Type: application/json";
         let length = body.len();
         let request = format!(
-            "{method} /api/v1/{path} HTTP/1.0\r\n{headers}\r\nContent-Length: {length}\r\n\r\n{body}"
+            "{method} {path} HTTP/1.0\r\n{headers}\r\nContent-Length: {length}\r\n\r\n{body}"
         );
         stream.write_all(request.as_bytes()).unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
         assert!(response[9..].starts_with('2'), "{method} {path}: {response}");
-        serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap()
+        response.split_once("\r\n\r\n").unwrap().1.into()
     }
 }
 

@@ -17,6 +17,8 @@ pub struct Tripwire {
     /// One for each gateway.
     pub ports: [u16; 2],
     armed: Armed,
+    /// For each gateway: its connections, or `None` while it is cut off.
+    connections: [Arc<Mutex<Option<Vec<TcpStream>>>>; 2],
 }
 
 /// The server gets the request, but until this is dropped the gateway gets no reply.
@@ -28,18 +30,31 @@ pub struct Trip {
 impl Tripwire {
     pub fn before(server: u16) -> Self {
         let (ports, armed) = ([free_port(), free_port()], Armed::default());
+        let connections = [(); 2].map(|()| Arc::new(Mutex::new(Some(Vec::new()))));
         for (gateway, port) in ports.into_iter().enumerate() {
+            let open = connections[gateway].clone();
             let (listener, armed) =
                 (TcpListener::bind(("127.0.0.1", port)).unwrap(), armed.clone());
             thread::spawn(move || {
                 for near in listener.incoming().flatten() {
-                    if let Ok(far) = TcpStream::connect(("127.0.0.1", server)) {
+                    if let Some(open) = &mut *open.lock().unwrap()
+                        && let Ok(far) = TcpStream::connect(("127.0.0.1", server))
+                    {
+                        open.push(near.try_clone().unwrap());
                         relay(near, far, gateway, armed.clone());
                     }
                 }
             });
         }
-        Self { ports, armed }
+        Self { ports, armed, connections }
+    }
+
+    /// Until the result is called, this gateway cannot reach the server.
+    #[allow(dead_code, reason = "other suites share this file")]
+    pub fn cut(&self, gateway: usize) -> impl FnOnce() {
+        let open = self.connections[gateway].lock().unwrap().take();
+        open.into_iter().flatten().for_each(|stream| _ = stream.shutdown(Shutdown::Both));
+        move || *self.connections[gateway].lock().unwrap() = Some(Vec::new())
     }
 
     pub fn arm(&self, text: &str) -> impl FnOnce() -> Trip + use<> {

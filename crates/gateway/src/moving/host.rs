@@ -1,18 +1,20 @@
 //! All gateways, as the one that runs the job drives them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cotenant_jobs::migration::{Gateways, Place};
 use cotenant_jobs::{Journal, Lease, Result};
 use cotenant_pools::Client;
 use cotenant_pools::state::{self, Change, PLACEMENT};
-use cotenant_resp::{Commands, Frames};
 use cotenant_tenancy::KeyLayout;
 use parking_lot::Mutex;
+use tokio::sync::{MappedMutexGuard, MutexGuard};
 
 use super::collection::Collection;
-use super::fence::kill_links;
+use super::events::{add_classes, read_classes};
+use super::fence::{Fence, Fenced};
 use super::registry::{Migration, Writer, unavailable};
 use super::runner::Runner;
 use super::steps::{self, DONE, Question, Step};
@@ -33,11 +35,13 @@ pub(super) struct Job {
     /// The version of the record that began it, and when it is over.
     hold: Mutex<Option<(u64, Instant)>>,
     source: tokio::sync::Mutex<Option<Client>>,
+    fence: tokio::sync::Mutex<Fence>,
 }
 
 impl Job {
     pub fn new(runner: Runner) -> Self {
-        Self { runner, collection: Mutex::default(), hold: Mutex::default(), source: None.into() }
+        let (collection, hold, source, fence) = Default::default();
+        Self { runner, collection, hold, source, fence }
     }
 }
 
@@ -81,48 +85,63 @@ impl Migration<Job> {
     }
 
     /// Fences all gateways but those that have just answered. What they wrote may not be noted.
-    async fn fence(&self, answers: &BTreeMap<String, Vec<u8>>) -> Result<()> {
-        let (mut source, pool) = (self.writer.source.lock().await, self.current()?.1);
-        source.take_if(|client| !std::sync::Arc::ptr_eq(&client.pool, &pool.servers));
+    /// Returns why there can be no cutover, if one cannot be fenced.
+    async fn fence(&self, answers: &BTreeMap<String, Vec<u8>>) -> Result<Option<String>> {
         let live = self.shared.fleet.peers();
         if let Some(name) = live.iter().find(|name| !answers.contains_key(*name)) {
             return Err(unavailable(format!("gateway {name} has only just joined")));
         }
-        let client = source.get_or_insert_with(|| pool.servers.client());
-        let killed =
-            kill_links(client, |name| answers.contains_key(name)).await.map_err(|error| {
-                unavailable(format!("cannot fence silent gateways on pool {}: {error}", pool.name))
-            })?;
+        let (mut client, mut fence) = (self.source().await?, self.writer.fence.lock().await);
+        let fenced = fence.close(&mut client, |name| answers.contains_key(name)).await;
+        let fenced = fenced.map_err(|error| {
+            let pool = &client.pool.name;
+            unavailable(format!("cannot fence silent gateways on pool {pool}: {error}"))
+        })?;
         let mut collection = self.writer.collection.lock();
-        match killed {
-            Some(0) => {}
-            Some(links) => {
+        match fenced {
+            Some(Fenced { killed_links: links @ 1.., .. }) => {
                 tracing::warn!(tenant = %self.id, links, "killed the links of a silent gateway");
                 collection.give_up_completeness();
             }
+            Some(Fenced { has_unheard_left: true, .. }) => collection.give_up_completeness(),
             None if collection.has_lost_a_gateway() => {
                 return Err(unavailable("a gateway is silent, and the pool withholds CLIENT LIST"));
             }
-            None => {}
+            _ => {}
         }
-        Ok(())
+        Ok(fence.obstacle())
     }
 
-    /// What the tenant has set for itself. On an exclusive pool, that is in the server's settings.
-    async fn own_settings(&self) -> Result<Stored> {
-        let (tenant, pool) = self.current()?;
-        if !tenant.namespace.is_bare() {
-            return Ok(tenant.stored());
+    async fn require_fenced(&self, answers: &BTreeMap<String, Vec<u8>>) -> Result<()> {
+        self.fence(answers).await?.map_or(Ok(()), |why| Err(unavailable(why)))
+    }
+
+    async fn source(&self) -> Result<MappedMutexGuard<'_, Client>> {
+        let (mut source, pool) = (self.writer.source.lock().await, self.current()?.1);
+        source.take_if(|client| !Arc::ptr_eq(&client.pool, &pool.servers));
+        Ok(MutexGuard::map(source, |source| source.get_or_insert_with(|| pool.servers.client())))
+    }
+
+    /// Gives the target what the tenant has set for itself.
+    async fn bring_settings(&self, to: &Place) -> Result<()> {
+        let (tenant, target) =
+            (self.current()?.0, self.shared.directory().pools.get(&to.pool).cloned());
+        let target = target.ok_or_else(|| unavailable("the target is no longer in the file"))?;
+        let own = match tenant.namespace.is_bare() {
+            true => Stored {
+                events: read_classes(&mut *self.source().await?).await?,
+                ..Stored::default()
+            },
+            false => tenant.stored(),
+        };
+        if to.layout != KeyLayout::Bare {
+            write_record(&target, self.id.as_str(), own).await?;
+        } else if own.events != EventClasses::default()
+            && !add_classes(&mut target.servers.client(), own.events).await?
+        {
+            tracing::warn!(tenant = %self.id, pool = to.pool, "cannot set notify-keyspace-events");
         }
-        let mut source = self.writer.source.lock().await;
-        let question = Commands::one(&["CONFIG", "GET", "notify-keyspace-events"]);
-        let reply = source.get_or_insert_with(|| pool.servers.client()).call(0, &question).await?;
-        let letters = Frames::new(&reply).next().and_then(|setting| setting.item(1)?.string());
-        let known = letters.unwrap_or_default().iter().filter_map(|it| EventClasses::parse(&[*it]));
-        Ok(Stored {
-            events: known.fold(EventClasses::default(), EventClasses::union),
-            ..Stored::default()
-        })
+        Ok(())
     }
 }
 
@@ -170,6 +189,22 @@ impl Gateways for Migration<Job> {
         self.change_cutover(change).await.map(drop)
     }
 
+    async fn prepare_cutover(&self) -> Result<()> {
+        let answers = self.ask(Step::Prepare).await?;
+        self.require_fenced(&answers).await?;
+        let wait = self.writer.fence.lock().await.time_to_tell();
+        if !wait.is_zero() {
+            tokio::time::sleep(wait).await;
+            self.require_fenced(&self.ask(Step::Journal).await?).await?;
+        }
+        if answers.len() > 1 {
+            for scripts in BTreeSet::from_iter(answers.into_values().filter(|it| !it.is_empty())) {
+                self.ask(Step::Learn { scripts }).await?;
+            }
+        }
+        Ok(())
+    }
+
     async fn hold(&self, limit: Duration) -> Result<()> {
         let (end, epoch) = (Instant::now() + limit, self.current()?.0.standing.lock().epoch);
         let hold = |cutover: &mut Cutover| {
@@ -178,7 +213,7 @@ impl Gateways for Migration<Job> {
         };
         let version = self.change_cutover(hold).await?;
         *self.writer.hold.lock() = Some((version, end));
-        self.fence(&self.ask(Step::Quiet).await?).await?;
+        self.require_fenced(&self.ask(Step::Quiet).await?).await?;
         self.ask(Step::Still).await.map(drop)
     }
 
@@ -191,12 +226,7 @@ impl Gateways for Migration<Job> {
     async fn switch(&self, to: &Place) -> Result<()> {
         let (held, _) = self.writer.hold.lock().ok_or_else(|| unavailable("there is no hold"))?;
         let (id, epoch) = (self.id.as_str(), self.current()?.0.standing.lock().epoch + 1);
-        if to.layout != KeyLayout::Bare {
-            let target = self.shared.directory().pools.get(&to.pool).cloned();
-            let target =
-                target.ok_or_else(|| unavailable("the target is no longer in the file"))?;
-            write_record(&target, id, self.own_settings().await?).await?;
-        }
+        self.bring_settings(to).await?;
         let recorded = self.shared.store.get::<Place>(PLACEMENT, id).map_or(0, |it| it.version);
         let arriving =
             Cutover { epoch, hold_ms: Some(ARRIVAL.as_millis() as u64), ..Cutover::default() };

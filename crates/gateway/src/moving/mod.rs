@@ -15,7 +15,10 @@
 
 mod blocks;
 mod collection;
+mod cursors;
+mod events;
 mod fence;
+mod guards;
 mod host;
 mod journal;
 mod listing;
@@ -25,6 +28,8 @@ mod runner;
 mod steps;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use cotenant_pools::state::{Error, Place, Versioned};
@@ -36,6 +41,7 @@ use crate::shared::Shared;
 use crate::state::Gate;
 use crate::tenant::Tenant;
 use crate::worker::Worker;
+pub use guards::{check_removals, reserved_pools};
 pub use journal::Journals;
 pub use registry::{MOVE, Migration};
 pub use runner::{Runner, Turn};
@@ -62,6 +68,15 @@ pub struct Moving {
     version: Mutex<u64>,
     ledger: Mutex<Option<Arc<journal::Ledger>>>,
     mirror: Mutex<Option<mirror::Mirror>>,
+    /// That of its placement, where the fast path can read it.
+    epoch: AtomicU64,
+}
+
+impl Moving {
+    #[inline]
+    fn epoch(&self) -> u64 {
+        self.epoch.load(Relaxed)
+    }
 }
 
 impl Shared {
@@ -78,6 +93,7 @@ impl Shared {
             return;
         };
         let epoch = tenant.standing.lock().epoch;
+        tenant.moving.epoch.fetch_max(epoch, Relaxed);
         let cutover = if value.epoch < epoch { Cutover::default() } else { value };
         let is_news = std::mem::replace(&mut *tenant.moving.version.lock(), version) != version;
 

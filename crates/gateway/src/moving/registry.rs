@@ -7,6 +7,7 @@ use cotenant_jobs::{Databases, Error, Result};
 use cotenant_pools::state::{self, Change, Verdict, Versioned};
 use cotenant_tenancy::{ByteSize, TenantId, config};
 
+use super::events::read_classes;
 use super::{CUTOVER, Cutover};
 use crate::backend::{Pool, read_records};
 use crate::shared::Shared;
@@ -122,13 +123,24 @@ impl<W: Writer> Registry for Migration<W> {
         Some(self.shared.directory().pools.get(name)?.settings.clone())
     }
 
+    fn pool_names(&self) -> Vec<String> {
+        self.shared.directory().pools.keys().cloned().collect()
+    }
+
+    async fn event_classes(&self) -> Result<String> {
+        let (tenant, pool) = self.current()?;
+        Ok(match tenant.namespace.is_bare() {
+            true => read_classes(&mut pool.servers.client()).await?.to_string(),
+            false => tenant.stored().events.to_string(),
+        })
+    }
+
     fn other_tenant_on(&self, pool: &str) -> Option<TenantId> {
         let directory = self.shared.directory();
         let there = directory.tenants.values().filter(|it| it.pool == pool).map(|it| it.id.clone());
         let moves = self.shared.store.list::<Record>(MOVE).into_iter();
-        let coming =
-            moves.filter(|(_, it)| it.value.under_way().is_some_and(|it| it.to.pool == pool));
-        there.chain(coming.flat_map(|(id, _)| id.parse())).find(|id| *id != self.id)
+        let reserving = moves.filter(|(_, it)| it.value.reserved_pools().any(|it| it == pool));
+        there.chain(reserving.flat_map(|(id, _)| id.parse())).find(|id| *id != self.id)
     }
 
     fn record(&self) -> Record {

@@ -4,12 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use cotenant_jobs::migration::Record;
-use cotenant_tenancy::TenantId;
+use cotenant_jobs::migration::{Move, Place, Record, Servers};
+use cotenant_resp::{Encode, Frames};
+use cotenant_tenancy::{KeyLayout, TenantId};
 use serde::{Deserialize, Serialize};
 
 use super::blocks::restart_blocks;
 use super::registry::MOVE;
+use crate::backend::Server;
 use crate::messaging::{enable_events, settle_messages};
 use crate::shared::Shared;
 use crate::state::{Gate, serve_peers};
@@ -19,6 +21,8 @@ use crate::worker::task::{sleep, with};
 
 pub(super) const TOPIC: &str = "move";
 const POLL: Duration = Duration::from_micros(200);
+/// Of the texts that one gateway passes on. In JSON they take up to four times as much.
+const SCRIPT_BYTES: usize = 900 << 10;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Question {
@@ -36,6 +40,10 @@ pub(super) enum Step {
     Journal,
     /// Give the journal's bytes from each gateway's offset on, emptying the workers' or not.
     Page { offsets: BTreeMap<String, usize>, drains: bool },
+    /// Confirm that a cutover can be made, and give the texts of the tenant's scripts.
+    Prepare,
+    /// Keep these texts, which another gateway has given.
+    Learn { scripts: Vec<u8> },
     /// Let the requests in flight end.
     Quiet,
     /// Nobody writes any more: end the blocks, and deliver the last messages.
@@ -69,8 +77,17 @@ async fn take_step(shared: &Arc<Shared>, question: &Question) -> Result<Vec<u8>,
     };
     let all = |results: Vec<bool>| in_time(results.into_iter().all(|is_done| is_done));
     match &question.step {
-        Step::Journal | Step::Quiet if !reaches_target(shared, &tenant) => {
+        Step::Journal | Step::Prepare | Step::Quiet if !reaches_target(shared, &tenant) => {
             Err("its file lacks the target pool, or it cannot reach that")
+        }
+        Step::Prepare | Step::Quiet if !has_the_jobs_servers(shared, &tenant) => {
+            Err("its file has other servers or settings for the source or the target")
+        }
+        Step::Prepare => Ok(script_texts(&tenant)),
+        Step::Learn { scripts } => {
+            let texts = Frames::new(scripts).filter_map(|text| text.string());
+            texts.for_each(|text| tenant.scripts.remember(text, true));
+            Ok(Vec::new())
         }
         Step::Journal => in_time(ledger?.start(shared, &tenant, patience).await),
         Step::Page { offsets, drains } => {
@@ -88,7 +105,10 @@ async fn take_step(shared: &Arc<Shared>, question: &Question) -> Result<Vec<u8>,
             });
             all(still.await)
         }
-        Step::Arrive => all(shared.on_workers(move || arrive(tenant, deadline)).await),
+        Step::Arrive => {
+            tenant.scripts.note_new_servers();
+            all(shared.on_workers(move || arrive(tenant, deadline)).await)
+        }
     }
 }
 
@@ -113,11 +133,46 @@ async fn catch_up(
 }
 
 fn reaches_target(shared: &Shared, tenant: &Tenant) -> bool {
-    let (record, directory) =
-        (shared.store.get::<Record>(MOVE, tenant.id.as_str()), shared.directory());
-    let target = record.and_then(|record| directory.pools.get(&record.value.latest?.to.pool));
-    let primaries = target.and_then(|pool| pool.primaries().ok());
+    let primaries = latest_move(shared, tenant).and_then(|job| primaries(shared, &job.to));
     primaries.is_some_and(|primaries| primaries.iter().all(|server| server.problem().is_none()))
+}
+
+/// Its file may give a pool other servers than the job's does, or than that did before a reload.
+fn has_the_jobs_servers(shared: &Shared, tenant: &Tenant) -> bool {
+    let has = |place: &Place, servers: &Servers| {
+        let facts =
+            Vec::from_iter(primaries(shared, place).iter().flatten().flat_map(|it| it.facts()));
+        let is_known = |id: &String| facts.iter().any(|facts| facts.run_id == *id);
+        let is_exclusive =
+            shared.directory().pools.get(&place.pool).map(|it| it.settings.exclusive);
+        servers.run_ids.iter().all(is_known)
+            && is_exclusive == Some(place.layout == KeyLayout::Bare)
+    };
+    latest_move(shared, tenant)
+        .is_some_and(|job| has(&job.from, &job.from_servers) && has(&job.to, &job.to_servers))
+}
+
+fn latest_move(shared: &Shared, tenant: &Tenant) -> Option<Move> {
+    shared.store.get::<Record>(MOVE, tenant.id.as_str())?.value.latest
+}
+
+fn primaries(shared: &Shared, place: &Place) -> Option<Vec<Arc<Server>>> {
+    shared.directory().pools.get(&place.pool)?.primaries().ok()
+}
+
+/// On an exclusive pool a script is the server's, so any gateway may be asked for it by its SHA.
+fn script_texts(tenant: &Tenant) -> Vec<u8> {
+    let mut texts = Vec::new();
+    if tenant.namespace.is_bare() {
+        let mut known = tenant.scripts.texts();
+        known.sort_by_key(|(_, is_named)| !is_named);
+        for (text, _) in known {
+            if texts.len() + text.len() < SCRIPT_BYTES {
+                texts.bulk(text);
+            }
+        }
+    }
+    texts
 }
 
 async fn until_idle(tenant: Arc<Tenant>, counts_blocks: bool, deadline: Instant) -> bool {

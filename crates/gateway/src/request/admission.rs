@@ -35,7 +35,7 @@ impl Worker {
         Allowance {
             requests: if tenant.gates.are_open() { cotenant_resp::Lookups::MOST } else { 0 },
             limits: self.request_limits(Some(tenant)),
-            diverted: tenant.fair.big_keys.diverted(),
+            diverted: tenant.fair.big_keys.diverted() | tenant.diverted_scans(),
         }
     }
 

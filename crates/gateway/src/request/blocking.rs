@@ -3,7 +3,7 @@
 //! Closing that link could lose an element that the server had just popped. So a block is ended
 //! with CLIENT UNBLOCK, repeated until the link replies, and what it popped is put back.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cotenant_commands::{Action, Command, Names, rewrite};
 use cotenant_pools::{Chase, Hop, Redirect};
@@ -11,6 +11,7 @@ use cotenant_resp::{Encode, Frames, Request, RequestBuf};
 use cotenant_tenancy::slots::tag_for;
 
 use super::put_back::put_back;
+use super::time_left::with_time_left;
 use super::{Aim, Answer, Stop, encoded, single};
 use crate::backend::{Commands, Failure, Handler, LinkId, NodeId, Shaper, call_node};
 use crate::client::{Client, ClientId, Reason, Ticket, Wait};
@@ -29,6 +30,15 @@ pub struct Blocked {
     node: NodeId,
     /// Set if the write before a WAIT was redirected.
     is_moving: bool,
+    began_at: Instant,
+}
+
+impl Blocked {
+    /// The request that starts it again.
+    fn again(&self) -> RequestBuf {
+        with_time_left(self.command.name, self.request.request(), self.began_at.elapsed())
+            .unwrap_or_else(|| self.request.clone())
+    }
 }
 
 /// A block that starts again on another of a cluster's nodes.
@@ -90,6 +100,7 @@ impl Worker {
             is_moving: false,
             restart: false,
             is_abandoned: false,
+            began_at: Instant::now(),
         };
         self.clients[id].blocked = Some(Box::new(blocked));
         if self.drain_deadline.is_some() || self.clients[id].hung_up {
@@ -199,7 +210,7 @@ impl Worker {
         }
         let client = &mut self.clients[id];
         if blocked.restart && timed_out && !client.is_closed() {
-            return client.rewind(blocked.request.request());
+            return client.rewind(blocked.again().request());
         }
         client.outbox.write(blocked.ticket, |out| match reply {
             Ok(reply) => strip(reply, out),
@@ -223,7 +234,7 @@ impl Worker {
             node.pool.servers.doubt_layout();
             hop.at = self.nodes[tenant.node()].server.endpoint.clone();
         }
-        client.rewind(blocked.request.request());
+        client.rewind(blocked.again().request());
         let (pause, ticket) = (hop.pause, client.outbox.reserve());
         client.redirected = Some(Box::new(Redirected { chase, hop }));
         self.answer_in_task(id, ticket, async move {

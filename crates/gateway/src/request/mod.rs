@@ -14,6 +14,7 @@ mod put_back;
 mod quota;
 mod replica_reads;
 
+mod time_left;
 mod transaction;
 mod translate;
 mod wait;

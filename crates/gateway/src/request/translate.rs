@@ -100,6 +100,19 @@ impl Scope {
         request: Request,
         out: &mut Vec<u8>,
     ) -> Result<Translation, Stop> {
+        if command.flags.has(self.tenant.diverted_scans()) {
+            let translate = |request: Request| self.translate_as_given(command, request, out);
+            return self.tenant.translate_scan(command, request, translate);
+        }
+        self.translate_as_given(command, request, out)
+    }
+
+    fn translate_as_given(
+        &self,
+        command: Command,
+        request: Request,
+        out: &mut Vec<u8>,
+    ) -> Result<Translation, Stop> {
         let names = match command.action {
             Action::Forward(names) | Action::Block(names) => names,
             _ if self.passes(command) => Names::Nowhere,

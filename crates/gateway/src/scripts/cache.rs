@@ -242,6 +242,12 @@ impl TenantCache {
         (script.compiler.is_some() || !script.was_sent.load(Relaxed)).then_some(script)
     }
 
+    pub fn note_unsent(&self) {
+        let entries = self.0.lock();
+        let as_is = entries.by_sha.values().filter(|entry| entry.script.compiler.is_none());
+        as_is.for_each(|entry| entry.script.was_sent.store(false, Relaxed));
+    }
+
     pub fn remove(&self, sha: Sha) {
         self.0.lock().remove(sha);
     }

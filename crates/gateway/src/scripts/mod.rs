@@ -61,6 +61,11 @@ impl TenantScripts {
         self.cache.remember(source, is_named, false);
     }
 
+    /// The tenant has moved, to servers that have been sent none of its scripts.
+    pub fn note_new_servers(&self) {
+        self.cache.note_unsent();
+    }
+
     pub fn cached_bytes(&self) -> usize {
         self.cache.bytes()
     }

@@ -55,6 +55,7 @@ impl State {
         let store =
             Store::open(fleet.clone(), config.state.dir.clone()).map_err(Error::LocalCopy)?;
         let placer = Placer::new(store.clone());
+        placer.reserved.get_or_init(|| crate::moving::reserved_pools);
         let (following, applied, current_until) = Default::default();
         Ok(Self { fleet, store, placer, following, applied, current_until, shutouts: 0.into() })
     }

@@ -22,6 +22,7 @@ pub struct Standing {
 }
 
 pub(super) fn check_reload(state: &State, current: &Directory, next: &Config) -> Result<(), Error> {
+    crate::moving::check_removals(&state.store, &current.file, next)?;
     for id in next.tenants.keys() {
         let Verdict::Placed(located) = state.placer.verdict(id.as_str()) else { continue };
         let (place, now) = (&located.place, current.pools.get(&located.place.pool));

@@ -7,11 +7,13 @@ use crate::{Error, Keyspace, Result};
 
 /// It changes when a server restarts or fails over, when slots move, and when the target loses
 /// keys to eviction or a flush.
-#[derive(Debug, PartialEq)]
-pub(super) struct Continuity([Side; 2]);
+pub(super) struct Continuity {
+    source: Side,
+    target: Side,
+}
 
-#[derive(Debug, PartialEq)]
-struct Side {
+#[derive(PartialEq)]
+pub(crate) struct Side {
     marks: Vec<String>,
 }
 
@@ -19,23 +21,35 @@ impl Continuity {
     pub async fn read(source: &mut Keyspace, target: &mut Keyspace) -> Result<Self> {
         let losses = ["run_id", "evicted_keys", "cmdstat_flushall", "cmdstat_flushdb"];
         let (source, target) = tokio::try_join!(
-            Side::read(source, &["server"], &["run_id"]),
+            Side::of_source(source),
             Side::read(target, &["server", "stats", "commandstats"], &losses)
         )?;
-        Ok(Self([source, target]))
+        Ok(Self { source, target })
     }
 
-    /// Why the copy must be verified again, if it must.
-    pub fn broken_since(&self, earlier: &Self) -> Option<&'static str> {
-        let reasons = [
-            "the source has restarted, failed over or been resharded",
-            "the target has restarted, failed over, been resharded or lost keys",
-        ];
-        (0..2).find(|side| self.0[*side] != earlier.0[*side]).map(|side| reasons[side])
+    /// Its error ends the attempt, since the feed needs new connections to follow the primaries.
+    pub fn require_same(&self, earlier: &Self) -> Result<()> {
+        self.require_same_source(earlier)?;
+        let why = "the target has restarted, failed over, been resharded or lost keys";
+        (self.target == earlier.target).then_some(()).ok_or_else(|| Error::Unavailable(why.into()))
+    }
+
+    pub fn require_same_source(&self, earlier: &Self) -> Result<()> {
+        self.source.require_same(&earlier.source)
     }
 }
 
 impl Side {
+    /// A scan has missed no key if this is the same before and after it.
+    pub async fn of_source(source: &mut Keyspace) -> Result<Self> {
+        Self::read(source, &["server"], &["run_id"]).await
+    }
+
+    pub fn require_same(&self, earlier: &Self) -> Result<()> {
+        let why = "the source has restarted, failed over or been resharded";
+        (self == earlier).then_some(()).ok_or_else(|| Error::Unavailable(why.into()))
+    }
+
     async fn read(keyspace: &mut Keyspace, sections: &[&str], fields: &[&str]) -> Result<Self> {
         let mut marks = Vec::new();
         for at in keyspace.primaries().await? {

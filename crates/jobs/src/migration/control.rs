@@ -1,14 +1,15 @@
 //! What an operator can ask for, of any gateway. The job finds it in the record.
 
 use super::record::FORMAT;
-use super::{Move, Options, Phase, Place, Progress, Record, Registry};
+use super::{Move, Options, Phase, Place, Progress, Record, Registry, Servers};
 use crate::{Cursor, Error, Result, now_ms};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
-    /// Lets a move that stops before its cutover go on, perhaps with another longest pause.
+    /// Lets a move that stops before its cutover go on, perhaps with these options changed.
     CutOver {
         max_pause_ms: Option<u64>,
+        ignore_clients: bool,
     },
     Abort,
     /// Ends the grace period of every old copy.
@@ -26,14 +27,18 @@ pub async fn start(host: &impl Registry, to: &Place, options: &Options) -> Resul
     let change = |record: &mut Record| {
         require_known_format(record)?;
         require_no_move(record)?;
+        record.spared.clear();
         record.latest = Some(Move {
             number: record.latest.as_ref().map_or(1, |latest| latest.number + 1),
             from: from.clone(),
             to: to.clone(),
+            from_servers: Servers::default(),
+            to_servers: Servers::default(),
             options: options.clone(),
             phase: Phase::Checking,
             is_aborting: false,
             obstacle: None,
+            objections: Vec::new(),
             progress: Progress::default(),
             cursor: Cursor::default(),
             started_at_ms: now_ms(),
@@ -59,8 +64,12 @@ pub async fn order(host: &impl Registry, order: Order) -> Result<Record> {
             }
             (_, None) => return refuse("no move is under way"),
             (Order::Abort, Some(job)) => job.is_aborting = true,
-            (Order::CutOver { max_pause_ms }, Some(Move { options, .. })) => {
+            (Order::CutOver { max_pause_ms, ignore_clients }, Some(job)) => {
                 max_pause_ms.map_or(Ok(()), require_sane_pause)?;
+                let answered = std::mem::take(&mut job.objections).join("; ");
+                job.obstacle.take_if(|shown| *shown == answered);
+                let options = &mut job.options;
+                options.ignore_clients |= ignore_clients;
                 options.stop_before_cutover = false;
                 options.max_pause_ms = max_pause_ms.unwrap_or(options.max_pause_ms);
             }

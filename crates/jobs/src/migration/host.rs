@@ -22,7 +22,12 @@ pub trait Registry: Send + Sync {
 
     fn pool(&self, name: &str) -> Option<config::Pool>;
 
-    /// Another tenant that is on this exclusive pool, or is being moved to it.
+    fn pool_names(&self) -> Vec<String>;
+
+    /// The letters of the tenant's `notify-keyspace-events`.
+    fn event_classes(&self) -> impl Future<Output = Result<String>> + Send;
+
+    /// Another tenant that is on this exclusive pool, is being moved to it, or has a copy there.
     fn other_tenant_on(&self, pool: &str) -> Option<TenantId>;
 
     /// The local copy, or the default if there is none. It is asked for often.
@@ -53,6 +58,10 @@ pub trait Gateways: Registry {
     /// Has some reads repeated on this place, and counted in the journals, or stops that.
     fn mirror_reads(&self, to: Option<&Place>) -> impl Future<Output = Result<()>> + Send;
 
+    /// Does what needs no pause. It fails if a gateway that may still serve the tenant cannot be
+    /// heard, or has other servers than the record's.
+    fn prepare_cutover(&self) -> impl Future<Output = Result<()>> + Send;
+
     /// Makes the tenant's requests wait. When it returns none is in flight, blocked ones included,
     /// and any silent gateway is fenced. Should the job die, the hold ends soon after `limit`.
     fn hold(&self, limit: Duration) -> impl Future<Output = Result<()>> + Send;
@@ -62,7 +71,7 @@ pub trait Gateways: Registry {
 
     /// Places the tenant there and ends the hold. It changes nothing if any gateway's hold has
     /// ended. A shared target gets the tenant's own settings as they are, the SWAPDB map among
-    /// them; an exclusive one has its databases in order already.
+    /// them; an exclusive one gets the event classes, and has its databases in order already.
     fn switch(&self, to: &Place) -> impl Future<Output = Result<()>> + Send;
 
     /// Stops the journals and the mirroring. It does no harm when there are none.

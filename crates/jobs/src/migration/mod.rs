@@ -27,11 +27,14 @@ mod request;
 mod rounds;
 mod run;
 mod script_log;
+mod waiting;
 mod watch;
 
+pub(crate) use continuity::Side;
 pub use control::{Order, order, start};
 pub use cotenant_pools::state::Place;
 pub use host::{Gateways, Registry};
+pub use place::Servers;
 pub use preflight::{Finding, Preflight, preflight};
 pub use record::{Move, OldCopy, Options, Phase, Progress, Record};
 pub use request::{Request, Whereabouts};

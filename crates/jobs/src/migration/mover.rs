@@ -7,7 +7,9 @@ use cotenant_tenancy::DATABASES;
 use tokio::time::Instant;
 
 use super::bypass::Bypass;
+use super::continuity::Continuity;
 use super::feed::Feed;
+use super::place::{require_same_pool, require_still_free};
 use super::script_log::ScriptLog;
 use super::watch::{Located, Watch};
 use super::{Gateways, Move, Phase, Record};
@@ -53,8 +55,14 @@ pub(super) struct Mover<'a, H> {
     pub round_pace: Pace,
     pub next_round_at: Instant,
     pub is_holding: bool,
-    /// A key that has taken most of the last round.
-    pub slowest_key: Option<String>,
+    /// A key that has taken most of the last round, and how long.
+    pub slowest_key: Option<(Key, Duration)>,
+    /// The last such key that has made a pause too long.
+    pub overrun: Option<(Key, Duration)>,
+    /// Attempts to cut over, and verifications, that have come to nothing since it last waited.
+    pub failures: u32,
+    /// From before the first verification.
+    pub verified: Continuity,
     /// Of the big keys that have changed as a whole, in the last round.
     pub rewritten_bytes: u64,
     pub script_log: Option<ScriptLog>,
@@ -70,11 +78,13 @@ impl<'a, H: Gateways> Mover<'a, H> {
     pub async fn start(
         host: &'a H,
         job: &'a mut Move,
-        source: Keyspace,
-        target: Keyspace,
+        mut source: Keyspace,
+        mut target: Keyspace,
     ) -> Result<Self, Error> {
+        let verified = Continuity::read(&mut source, &mut target).await?;
         host.start_journals().await?;
         let (feed, now) = (Feed::open(&source).await?, Instant::now());
+        job.progress.watched_since_ms = Some(crate::now_ms());
         let mut mover = Self {
             host,
             round_pace: job.options.pace,
@@ -89,6 +99,9 @@ impl<'a, H: Gateways> Mover<'a, H> {
             next_round_at: now,
             is_holding: false,
             slowest_key: None,
+            overrun: None,
+            failures: 0,
+            verified,
             rewritten_bytes: 0,
             script_log: None,
             feed,
@@ -217,6 +230,8 @@ impl<'a, H: Gateways> Mover<'a, H> {
 
     pub async fn save(&mut self) -> Result<(), Error> {
         self.saved_at = Instant::now();
+        require_same_pool(self.host, &self.job.from, &self.source.pool.settings)?;
+        require_still_free(self.host, &self.job.to, &self.target.pool.settings)?;
         save(self.host, self.job, |_| ()).await
     }
 }
@@ -232,8 +247,10 @@ pub(super) async fn save(
         let stored =
             stored.ok_or_else(|| Error::Unavailable("the move's record is gone".into()))?;
         let (options, is_aborting) = (stored.options.clone(), stored.is_aborting);
-        *stored = Move { options, is_aborting, ..job.clone() };
+        let objections = std::mem::take(&mut stored.objections);
+        *stored = Move { options, is_aborting, objections, ..job.clone() };
         also(record);
+        record.latest.iter_mut().for_each(Move::show_objections);
         Ok(())
     };
     host.update(change).await.map(drop)

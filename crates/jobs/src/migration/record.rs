@@ -4,9 +4,10 @@
 
 use std::time::Duration;
 
+use cotenant_tenancy::KeyLayout;
 use serde::{Deserialize, Serialize};
 
-use super::Place;
+use super::{Place, Servers};
 use crate::{Cursor, Pace, now_ms};
 
 pub(super) const FORMAT: u32 = 1;
@@ -16,17 +17,27 @@ pub struct Record {
     pub format: u32,
     pub latest: Option<Move>,
     pub old_copies: Vec<OldCopy>,
+    /// Those that will not be erased, for the reason in their `obstacle`. A new move forgets them.
+    #[serde(default)]
+    pub spared: Vec<OldCopy>,
 }
 
 impl Default for Record {
     fn default() -> Self {
-        Self { format: FORMAT, latest: None, old_copies: Vec::new() }
+        Self { format: FORMAT, latest: None, old_copies: Vec::new(), spared: Vec::new() }
     }
 }
 
 impl Record {
     pub fn under_way(&self) -> Option<&Move> {
         self.latest.as_ref().filter(|latest| !latest.phase.is_final())
+    }
+
+    /// The exclusive pools where it has an old copy, or that it is moving to.
+    pub fn reserved_pools(&self) -> impl Iterator<Item = &str> {
+        let places = self.old_copies.iter().map(|copy| &copy.place);
+        let places = places.chain(self.under_way().map(|job| &job.to));
+        places.filter(|place| place.layout == KeyLayout::Bare).map(|place| place.pool.as_str())
     }
 
     /// Whether some gateway should `run` the tenant's job now.
@@ -39,8 +50,11 @@ impl Record {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct OldCopy {
     pub place: Place,
-    /// The pool's servers at the time, in case its name is later given to others.
-    pub address: String,
+    #[serde(flatten)]
+    pub servers: Servers,
+    /// As the move did.
+    #[serde(default)]
+    pub ignores_clients: bool,
     pub left_at_ms: i64,
     pub purge_at_ms: i64,
     /// Why the last attempt to purge it failed.
@@ -59,12 +73,20 @@ pub struct Move {
     pub number: u64,
     pub from: Place,
     pub to: Place,
+    /// As the job has last reached them. Each gateway must have the same.
+    #[serde(default)]
+    pub from_servers: Servers,
+    #[serde(default)]
+    pub to_servers: Servers,
     pub options: Options,
     pub phase: Phase,
     /// The operator has asked for that.
     pub is_aborting: bool,
     /// Why it is not getting on, or has failed.
     pub obstacle: Option<String>,
+    /// Why it will not cut over by itself. Only the operator's word clears them.
+    #[serde(default)]
+    pub objections: Vec<String>,
     pub progress: Progress,
     pub cursor: Cursor,
     pub started_at_ms: i64,
@@ -72,6 +94,13 @@ pub struct Move {
 }
 
 impl Move {
+    /// They are its obstacle, unless something else is in the way just now.
+    pub(super) fn show_objections(&mut self) {
+        if self.obstacle.is_none() && !self.objections.is_empty() && !self.phase.is_final() {
+            self.obstacle = Some(self.objections.join("; "));
+        }
+    }
+
     /// Whether nothing more will happen without the operator.
     pub fn is_at_rest(&self) -> bool {
         let waits = self.phase == Phase::Waiting && self.options.stop_before_cutover;
@@ -94,6 +123,10 @@ pub struct Options {
     pub stop_before_cutover: bool,
     /// Erase what the target already holds in the tenant's place.
     pub replace: bool,
+    /// Other clients of an exclusive source do not stop the cutover, unless they write its keys.
+    pub ignore_clients: bool,
+    /// How long the target's replicas may take to get the copy.
+    pub replica_wait_ms: u64,
 }
 
 impl Default for Options {
@@ -105,6 +138,8 @@ impl Default for Options {
             mirror_ms: 0,
             stop_before_cutover: false,
             replace: false,
+            ignore_clients: false,
+            replica_wait_ms: 60_000,
         }
     }
 }
@@ -132,6 +167,12 @@ pub enum Phase {
 }
 
 impl Phase {
+    #[rustfmt::skip]
+    pub const ALL: [Self; 10] = [
+        Self::Checking, Self::Clearing, Self::Copying, Self::Verifying, Self::Mirroring,
+        Self::Waiting, Self::CuttingOver, Self::Done, Self::Aborted, Self::Failed,
+    ];
+
     pub fn is_final(self) -> bool {
         self >= Self::Done
     }
@@ -167,6 +208,8 @@ pub struct Progress {
     pub caught_up_keys: u64,
     /// Changed keys that are waiting for that.
     pub backlog_keys: u64,
+    /// Since when the source has been watched, without a gap, for clients that bypass the gateways.
+    pub watched_since_ms: Option<i64>,
     pub has_mirrored: bool,
     pub mirrored_reads: u64,
     /// Keys for which the target's answer differed although they had not just changed.

@@ -81,12 +81,12 @@ impl<H: Gateways> Mover<'_, H> {
                     Change::Part(part) => self.patch(database, item, part).await?,
                     Change::Whole => self.rewrite(&key, item).await?,
                 }
-                slowest = slowest.max(Some((began.elapsed(), key.1)));
+                slowest = slowest.max(Some((began.elapsed(), key)));
             }
             self.tend().await?;
         }
         let slowest = slowest.filter(|(took, _)| *took > started.elapsed() / 2);
-        self.slowest_key = slowest.map(|(_, name)| self.source.show(&name));
+        self.slowest_key = slowest.map(|(took, key)| (key, took));
         if std::mem::take(&mut self.watch.backlog.has_changed_libraries) {
             let libraries = self.source.libraries().await?;
             self.target.set_libraries(&libraries).await?;

@@ -4,14 +4,13 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::continuity::Continuity;
 use super::mover::{Mover, Stop, save};
 use super::old_copies::{leave_copy, purge_due_copies};
-use super::place::{holds_same_keys, reach_for_job};
+use super::place::{Servers, holds_same_keys, reach_for_job, require_still_free};
 use super::preflight::{Depth, check};
 use super::record::FORMAT;
 use super::{Gateways, Move, Phase};
-use crate::{Error, Result};
+use crate::{Error, Keyspace, Result};
 
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 
@@ -46,6 +45,8 @@ async fn carry_out(host: &impl Gateways, mut job: Move) -> Result<()> {
     host.release().await;
     host.stop_journals().await;
     let has_switched = host.place().await? == job.to;
+    // The answer to the write that ended the preflight may have been lost.
+    job.phase = job.phase.max(host.record().under_way().map_or(job.phase, |it| it.phase));
     let has_written = job.phase > Phase::Checking;
     (job.phase, job.obstacle) = match outcome {
         _ if has_switched => (Phase::Done, None),
@@ -65,74 +66,99 @@ async fn carry_out(host: &impl Gateways, mut job: Move) -> Result<()> {
     tracing::info!(tenant, pool = job.to.pool, phase, why, "a migration has ended");
     job.ended_at_ms = Some(crate::now_ms());
     job.progress.backlog_keys = 0;
-    save(host, &job, |record| match has_switched {
-        _ if holds_same_keys(&job.from, &job.to) => {}
-        true => leave_copy(host, record, &job.from, job.options.grace_ms),
-        false if has_written => leave_copy(host, record, &job.to, 0),
-        false => {}
+    let leaves_a_copy = (has_switched || has_written) && !holds_same_keys(&job.from, &job.to);
+    save(host, &job, |record| {
+        if leaves_a_copy {
+            leave_copy(record, &job, has_switched);
+        }
     })
     .await
 }
 
 async fn attempt(host: &impl Gateways, job: &mut Move) -> Result<(), Stop> {
+    let mut source = reach_for_job(host, &job.from, job.options.pace).await?;
+    let mut target = reach_for_job(host, &job.to, job.options.pace).await?;
+    keep_to_same_servers(job, &mut source, &mut target).await?;
     if job.phase == Phase::Checking {
-        let found = check(host, &job.to, &job.options, Depth::Whole).await?;
-        if let Some(refusal) = found.refusal() {
-            return Err(Error::Failed(refusal).into());
-        }
-        (job.phase, job.progress.keys, job.obstacle) = (Phase::Clearing, found.keys, None);
-        // From here on the target's place is this move's to fill, and to clean up.
-        save(host, job, |record| {
-            record.old_copies.retain(|it| !holds_same_keys(&it.place, &job.to))
-        })
-        .await?;
+        pass_preflight(host, job).await?;
     }
     if holds_same_keys(&job.from, &job.to) {
         return rename(host, job).await;
     }
-    let source = reach_for_job(host, &job.from, job.options.pace).await?;
-    let mut target = reach_for_job(host, &job.to, job.options.pace).await?;
+    let pool = target.pool.clone();
+    let still_free = || require_still_free(host, &job.to, &pool.settings);
+    still_free()?;
     if job.phase == Phase::Clearing {
-        tokio::select! {
-            purged = target.purge(drop) => purged?,
-            () = until(|| host.record().under_way().is_none_or(|it| it.is_aborting)) => return Err(Stop::Aborted),
-        };
+        unless_aborted(host, target.purge_while(still_free, drop)).await?;
     }
+    job.obstacle = None;
     let mut mover = Mover::start(host, job, source, target).await?;
-    // The reason for waiting outlives a crash.
-    if mover.job.phase != Phase::Waiting {
-        mover.job.obstacle = None;
-    }
-    let verified = Continuity::read(&mut mover.source, &mut mover.target).await?;
     if mover.job.phase <= Phase::Copying {
         mover.enter(Phase::Copying).await?;
         mover.copy().await?;
     }
     loop {
-        match verify_and_cut_over(&mut mover, &verified).await {
-            Err(Stop::VerifyAgain(why)) => {
-                tracing::info!(
-                    tenant = host.tenant().as_str(),
-                    why,
-                    "a migration verifies its copy again"
-                );
-                host.mirror_reads(None).await?;
-                sleep(RETRY_AFTER / 10).await;
-            }
+        match verify_and_cut_over(&mut mover).await {
+            Err(Stop::VerifyAgain(why)) => mover.start_over(why).await?,
             done => return done,
         }
     }
 }
 
-async fn verify_and_cut_over(
-    mover: &mut Mover<'_, impl Gateways>,
-    verified: &Continuity,
-) -> Result<(), Stop> {
+/// The preflight has looked at the servers that the names led to then, and the copy is on them.
+async fn keep_to_same_servers(
+    job: &mut Move,
+    source: &mut Keyspace,
+    target: &mut Keyspace,
+) -> Result<()> {
+    for (keyspace, known) in [(source, &mut job.from_servers), (target, &mut job.to_servers)] {
+        let now = Servers::of(keyspace).await?;
+        if job.phase > Phase::Checking && *known != Servers::default() && !now.are_like(known) {
+            let (pool, before, now) = (&keyspace.pool.name, &known.address, now.address);
+            let why = format!("pool {pool} was at {before}, and has other servers at {now}");
+            return Err(Error::Failed(why));
+        }
+        *known = now;
+    }
+    Ok(())
+}
+
+/// From then on the target's place is this move's to fill, and to clean up.
+async fn pass_preflight(host: &impl Gateways, job: &mut Move) -> Result<(), Stop> {
+    let found = unless_aborted(host, check(host, &job.to, &job.options, Depth::Whole)).await?;
+    if let Some(refusal) = found.refusal() {
+        return Err(Error::Failed(refusal).into());
+    }
+    (job.progress.keys, job.obstacle) = (found.keys, None);
+    save(host, job, |record| {
+        if let Some(stored) = record.latest.as_mut().filter(|it| !it.is_aborting) {
+            stored.phase = Phase::Clearing;
+            record.forget_copy(&job.to);
+        }
+    })
+    .await?;
+    job.phase = host.record().latest.map_or(job.phase, |stored| stored.phase);
+    if job.phase == Phase::Checking { Err(Stop::Aborted) } else { Ok(()) }
+}
+
+async fn unless_aborted<T>(
+    host: &impl Gateways,
+    work: impl Future<Output = Result<T>>,
+) -> Result<T, Stop> {
+    let is_aborting = || host.record().under_way().is_none_or(|it| it.is_aborting);
+    tokio::select! {
+        biased;
+        () = until(is_aborting) => Err(Stop::Aborted),
+        done = work => Ok(done?),
+    }
+}
+
+async fn verify_and_cut_over(mover: &mut Mover<'_, impl Gateways>) -> Result<(), Stop> {
     mover.watch.backlog.is_incomplete = false;
     mover.learn_databases().await?;
     mover.enter(Phase::Verifying).await?;
     mover.verify().await?;
-    mover.cut_over(verified).await
+    mover.cut_over().await
 }
 
 /// Only the naming changes, so no data moves.

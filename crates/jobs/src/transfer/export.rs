@@ -11,6 +11,7 @@ use cotenant_snapshot::{Kind, Writer};
 
 use super::Totals;
 use crate::collections::{ListWalk, MemberWalk, StoredKey};
+use crate::migration::Side;
 use crate::reader::Reader;
 use crate::values::{Item, Value, opened};
 use crate::{Cursor, Error, Keyspace, Result};
@@ -34,6 +35,7 @@ pub async fn export(
 ) -> Result<Exported> {
     let failed = |error: io::Error| Error::Failed(format!("cannot write the file: {error}"));
     source.learn_versions().await?;
+    let before = Side::of_source(source).await?;
     let (mut writer, mut totals) = (Writer::new(file).map_err(failed)?, Totals::default());
     for library in source.libraries().await? {
         writer.library(&library).map_err(failed)?;
@@ -68,6 +70,7 @@ pub async fn export(
         }
         progress(totals);
     }
+    Side::of_source(source).await?.require_same(&before)?;
     let rdb_version = writer.finish().map_err(failed)?;
     Ok(Exported { totals, rdb_version, streams_for_later_servers: awkward })
 }

@@ -10,7 +10,7 @@ use cotenant_testkit::sample_data::{collection, every_type, words};
 use cotenant_testkit::{Cluster, Flavor, Replicated, Server, Value};
 
 use crate::churn::Churn;
-use crate::host::{Host, options};
+use crate::host::{GO, Host, options};
 
 const LIBRARY: &str = "#!lua name=library\nredis.register_function('one', function() return 1 end)";
 
@@ -96,10 +96,12 @@ fn a_tenant_that_keeps_writing_goes_round_shared_pools_and_back() {
 }
 
 #[test]
-fn a_tenant_that_keeps_writing_moves_in_from_its_own_server_and_out_to_a_cluster() {
-    let (legacy, shared) = (Server::start(Flavor::Redis70), Server::start(Flavor::Valkey9));
+fn a_tenant_that_keeps_writing_moves_in_from_its_own_sentinel_pool_and_out_to_a_cluster() {
+    let (watched, shared) =
+        (Replicated::start(Flavor::Redis70, 1, 1, &[]), Server::start(Flavor::Valkey9));
+    let legacy = &watched.nodes[0];
     let (cluster, host) = (Cluster::start(Flavor::Redis70, 2, &[]), Host::new());
-    host.add("legacy", &legacy, "exclusive");
+    host.add("legacy", &watched, "exclusive");
     let stops = [host.add("shared", &shared, "shared"), host.add("own", &cluster, "exclusive")];
     assert_eq!(legacy.client().call(&["FUNCTION", "LOAD", LIBRARY]), Value::bulk("library"));
     let churn = Churn::start(&host, Flavor::Redis70, 1, false);
@@ -127,7 +129,7 @@ fn big_keys_that_are_written_all_the_time_are_not_read_again() {
     churn.wait_for_writes();
     servers[0].client().ok("CONFIG RESETSTAT");
     (0..5).for_each(|_| churn.wait_for_writes());
-    host.order(Order::CutOver { max_pause_ms: None });
+    host.order(GO);
     host.comes_to(Phase::Done);
     assert_eq!(
         ["hscan", "sscan"].map(|it| servers[0].client().info(&format!("cmdstat_{it}"))),

@@ -7,22 +7,17 @@ use std::time::Duration;
 
 use cotenant_jobs::Pace;
 use cotenant_jobs::migration::{Options, Order, Phase, Place, Registry};
-use cotenant_testkit::sample_data::{repeat, words};
+use cotenant_jobs::transfer::export;
+use cotenant_testkit::sample_data::{collection, repeat, words};
 use cotenant_testkit::{Cluster, Flavor, Server, Value, eventually};
 
 use crate::churn::Churn;
-use crate::host::{Host, options};
-
-const GO: Order = Order::CutOver { max_pause_ms: None };
+use crate::host::{GO, Host, options, runtime, stopping};
 
 fn pair(how: &str) -> ([Server; 2], Host, Place, Place) {
     let (servers, host) = ([Flavor::Redis8; 2].map(Server::start), Host::new());
     let (source, target) = (host.add("a", &servers[0], how), host.add("b", &servers[1], "shared"));
     (servers, host, source, target)
-}
-
-fn stopping() -> Options {
-    Options { stop_before_cutover: true, ..options() }
 }
 
 #[test]
@@ -114,6 +109,12 @@ fn a_writer_that_bypasses_the_gateways_stops_the_cutover() {
         assert!(obstacle.contains("bypass") && obstacle.contains("\"k\""), "{obstacle}");
         let expected = Value::bulk(count.to_string());
         eventually("its writes are copied", || host.direct(&target).run("GET k") == expected);
+        let watched_since_ms = host.latest().progress.watched_since_ms;
+        servers[0].client().run("CLIENT KILL TYPE normal");
+        eventually("it has begun again", || {
+            host.latest().progress.watched_since_ms > watched_since_ms
+        });
+        assert!(host.comes_to(Phase::Waiting).obstacle.unwrap().contains("\"k\""));
         host.order(GO);
         host.comes_to(Phase::Done);
     }
@@ -129,12 +130,84 @@ fn a_consumer_left_on_the_old_server_stops_the_cutover_and_expiry_does_not() {
     assert!(obstacle.contains(&format!("{} (BLPOP)", consumer.stream().local_addr().unwrap())));
     drop(consumer);
     eventually("it has gone", || servers[0].client().info("blocked_clients").unwrap() == "0");
+    (0..200).for_each(|i| drop(host.request(1, &words(&format!("SET k{i} namesake")))));
+    eventually("they are copied", || servers[1].client().run("DBSIZE").int() == 200);
     for i in 0..200 {
         host.request(0, &words(&format!("SET k{i} v PX {}", 10 * i + 1)));
         host.request(0, &words(&format!("HSETEX h PX {} FIELDS 1 f{i} v", 20 * i + 1)));
     }
     host.order(GO);
     host.comes_to(Phase::Done);
+}
+
+#[test]
+fn a_client_whose_writes_look_like_the_gateways_stops_the_cutover_unless_it_is_ignored() {
+    let (servers, host, _, target) = pair("exclusive");
+    let mut stranger = servers[0].client();
+    host.start(&target, &options());
+    eventually("the move is at rest", || {
+        host.request(0, &words("INCR hits"));
+        ["INCR hits", "GET hits"].iter().for_each(|line| drop(stranger.run(line)));
+        host.latest().objections.iter().any(|it| it.contains("(GET)"))
+            || host.latest().phase.is_final()
+    });
+    host.comes_to(Phase::Waiting);
+    let expected = stranger.run("GET hits");
+    eventually("its writes are copied", || host.direct(&target).run("GET hits") == expected);
+    stranger.run("SUBSCRIBE news");
+    host.order(GO);
+    assert!(host.comes_to(Phase::Waiting).obstacle.unwrap().contains("(SUBSCRIBE)"));
+    host.order(Order::CutOver { max_pause_ms: None, ignore_clients: true });
+    host.comes_to(Phase::Done);
+}
+
+#[test]
+fn a_big_key_that_expires_and_is_made_again_or_is_popped_under_new_members_is_followed() {
+    let (servers, host, source, target) = pair("shared");
+    let mut tenant = host.direct(&source);
+    tenant.call(0, &["SET", "seen", &"x".repeat(100_000)]);
+    let member = |i: u64| vec![i.to_string(), format!("long-enough-to-make-a-big-key-{i}")];
+    tenant.load(collection("ZADD queue".into(), 5000, member));
+    host.start(&target, &stopping());
+    host.comes_to(Phase::Waiting);
+    servers[0].client().ok("CONFIG RESETSTAT");
+    host.pipeline(&["EXPIRE seen 0", "SETBIT seen 799999 1"]);
+    host.pipeline(&["ZPOPMIN queue 3", "ZADD queue -1 urgent -2 sooner"]);
+    host.pipeline(&["ZREMRANGEBYSCORE queue 4000 +inf", "ZADD queue 9999 last"]);
+    host.order(GO);
+    host.comes_to(Phase::Done);
+    host.direct(&target).data().assert_same(&tenant.data(), 0);
+    assert_eq!(servers[0].client().info("cmdstat_zscan"), None);
+}
+
+#[test]
+fn a_key_that_cannot_be_read_within_the_pause_is_named_and_not_waited_for_again() {
+    let (_servers, host, source, target) = pair("shared");
+    let member = |i: u64| vec![i.to_string(), i.to_string()];
+    host.direct(&source).load(collection("ZADD big".into(), 30_000, member));
+    host.start(&target, &stopping());
+    host.comes_to(Phase::Waiting);
+    *host.0.before_hold.lock().unwrap() = Some("ZREMRANGEBYRANK big 9000 9000");
+    host.order(Order::CutOver { max_pause_ms: Some(60), ignore_clients: false });
+    eventually("it says why", || {
+        host.latest().obstacle.is_some_and(|it| it.contains("\"big\" has to be read whole"))
+    });
+    host.order(Order::CutOver { max_pause_ms: Some(20_000), ignore_clients: false });
+    host.comes_to(Phase::Done);
+    host.direct(&target).data().assert_same(&host.direct(&source).data(), 0);
+}
+
+#[test]
+fn a_move_that_has_to_verify_again_and_again_says_so_and_waits() {
+    let (_servers, host, _, target) = pair("shared");
+    host.0.keeps_flushing.store(true, SeqCst);
+    host.start(&target, &options());
+    assert!(host.comes_to(Phase::Waiting).obstacle.unwrap().contains("a flush"));
+    host.request(0, &words("SET k v"));
+    host.0.keeps_flushing.store(false, SeqCst);
+    host.order(GO);
+    host.comes_to(Phase::Done);
+    assert_eq!(host.direct(&target).run("GET k"), Value::bulk("v"));
 }
 
 #[test]
@@ -145,7 +218,7 @@ fn a_pause_that_would_be_too_long_is_ended_and_tried_again() {
     eventually("it has backed off", || host.latest().progress.cutover_attempts >= 2);
     assert!(host.latest().obstacle.unwrap().contains("pause"));
     assert_eq!(host.request(0, &words("SET k v")), Value::ok());
-    host.order(Order::CutOver { max_pause_ms: Some(20_000) });
+    host.order(Order::CutOver { max_pause_ms: Some(20_000), ignore_clients: false });
     host.comes_to(Phase::Done);
     assert_eq!(host.direct(&target).run("GET k"), Value::bulk("v"));
 }
@@ -187,7 +260,7 @@ fn a_move_that_is_aborted_or_fails_leaves_nothing_on_the_target() {
 }
 
 #[test]
-fn a_move_waits_while_its_source_is_resharded() {
+fn a_move_waits_and_an_export_fails_while_the_source_is_resharded() {
     let (cluster, server) =
         (Cluster::start(Flavor::Redis70, 2, &[]), Server::start(Flavor::Redis70));
     let host = Host::new();
@@ -196,6 +269,10 @@ fn a_move_waits_while_its_source_is_resharded() {
     let (expected, slot) = (host.direct(&source).data(), cluster.slot_of("acme"));
     let moving = cluster.begin_move(slot, 1 - cluster.owner(slot));
     moving.step(50);
+    let file = tempfile::tempfile().unwrap();
+    let exported =
+        runtime().block_on(async { export(&mut host.keyspace(&source), file, drop).await });
+    assert!(exported.unwrap_err().to_string().contains("resharded"));
     host.start(&target, &options());
     eventually("it says why", || host.latest().obstacle.is_some_and(|it| it.contains("resharded")));
     moving.finish();
@@ -221,6 +298,11 @@ fn the_cutover_waits_for_the_target_s_replica() {
     let mut replica = servers[1].start_replica(&[]);
     replica.process().freeze();
     host.direct(&source).run("SET k v");
+    host.start(&target, &Options { replica_wait_ms: 300, ..options() });
+    assert!(host.comes_to(Phase::Waiting).obstacle.unwrap().contains("replica"));
+    host.order(Order::Abort);
+    host.comes_to(Phase::Aborted);
+    host.wait_for_purge();
     host.start(&target, &options());
     eventually("it is verified", || host.latest().progress.verified_keys == 1);
     thread::sleep(Duration::from_secs(2));
@@ -238,6 +320,7 @@ fn an_old_server_that_has_been_written_to_since_is_not_purged() {
     eventually("idle times can tell", || cotenant_jobs::now_ms() > ended_at_ms + 2100);
     let mut stranger = servers[0].client();
     stranger.ok("SET theirs 1");
+    stranger.run("GET theirs");
     host.order(Order::Purge);
     host.resume();
     eventually("it says why", || host.record().old_copies[0].obstacle.is_some());

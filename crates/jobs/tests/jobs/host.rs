@@ -15,6 +15,7 @@ use cotenant_jobs::{Change, Databases, Journal, Keyspace, Lease, Pace, Result, U
 use cotenant_resp::RequestBuf;
 use cotenant_tenancy::config::{self, Config, Placement};
 use cotenant_tenancy::{ByteSize, KeyLayout, Naming, TenantId};
+use cotenant_testkit::sample_data::words;
 use cotenant_testkit::{Pool, Value, eventually};
 use tokio::runtime::{Builder, Runtime};
 
@@ -37,7 +38,18 @@ pub struct State {
     /// The key whose mirrored reads differ.
     pub differing: Mutex<Option<&'static str>>,
     is_mirroring: AtomicBool,
+    /// Whether another tenant has this pool.
+    pub is_given_away: Mutex<PoolTest>,
+    pub event_classes: Mutex<String>,
+    /// The tenant's last request before each hold.
+    pub before_hold: Mutex<Option<&'static str>>,
+    /// Whether every journal is incomplete.
+    pub keeps_flushing: AtomicBool,
 }
+
+type PoolTest = Box<dyn FnMut(&str) -> bool + Send>;
+
+pub const GO: Order = Order::CutOver { max_pause_ms: None, ignore_clients: false };
 
 /// The number is that of the run of the job that has it.
 #[derive(Clone)]
@@ -50,6 +62,10 @@ pub fn runtime() -> Runtime {
 /// The machine may be busy, so the pause may be long.
 pub fn options() -> Options {
     Options { pace: Pace::UNPACED, max_pause_ms: 20_000, ..Options::default() }
+}
+
+pub fn stopping() -> Options {
+    Options { stop_before_cutover: true, ..options() }
 }
 
 impl Host {
@@ -68,6 +84,10 @@ impl Host {
                 hold_takes: Mutex::default(),
                 differing: Mutex::default(),
                 is_mirroring: false.into(),
+                is_given_away: Mutex::new(Box::new(|pool| pool == "taken")),
+                event_classes: Mutex::default(),
+                before_hold: Mutex::default(),
+                keeps_flushing: false.into(),
             }),
             None,
         )
@@ -127,13 +147,14 @@ impl Host {
                 thread::sleep(Duration::from_millis(1));
                 continue;
             }
-            let (direct, journal) = client.as_mut().unwrap();
-            let (reply, request) = (direct.call(database, words), RequestBuf::new(words));
-            let Ok(command) = direct.table.resolve(request.request()) else { unreachable!() };
-            journal.note_request(database, command, request.request());
-            journal.has_unseen_scripts |= command.name == "eval";
-            return reply;
+            return send(client.as_mut().unwrap(), database, words);
         }
+    }
+
+    /// Requests of the tenant's that no round comes between.
+    pub fn pipeline(&self, lines: &[&str]) {
+        let mut client = self.0.client.lock().unwrap();
+        lines.iter().for_each(|line| drop(send(client.as_mut().unwrap(), 0, &words(line))));
     }
 
     pub fn lose_journal(&self) {
@@ -175,6 +196,14 @@ impl Host {
     }
 }
 
+fn send((direct, journal): &mut (Direct, Journal), database: u8, words: &[String]) -> Value {
+    let (reply, request) = (direct.call(database, words), RequestBuf::new(words));
+    let Ok(command) = direct.table.resolve(request.request()) else { unreachable!() };
+    journal.note_request(database, command, request.request());
+    journal.has_unseen_scripts |= command.name == "eval";
+    reply
+}
+
 impl Drop for Host {
     fn drop(&mut self) {
         // A failed test must not leave a job that goes on trying, or a writer that waits.
@@ -207,7 +236,15 @@ impl Registry for Host {
     }
 
     fn other_tenant_on(&self, pool: &str) -> Option<TenantId> {
-        (pool == "taken").then(|| "other".parse().unwrap())
+        self.0.is_given_away.lock().unwrap()(pool).then(|| "other".parse().unwrap())
+    }
+
+    fn pool_names(&self) -> Vec<String> {
+        self.0.pools.lock().unwrap().keys().cloned().collect()
+    }
+
+    async fn event_classes(&self) -> Result<String> {
+        Ok(self.0.event_classes.lock().unwrap().clone())
     }
 
     fn record(&self) -> Record {
@@ -251,6 +288,7 @@ impl Gateways for Host {
 
     async fn drain_journals(&self) -> Result<Journal> {
         let mut journal = self.with_journal(std::mem::take)?;
+        journal.is_incomplete |= self.0.keeps_flushing.load(SeqCst);
         if self.0.is_mirroring.load(SeqCst) {
             journal.mirrored_reads += 1;
             journal.note_difference(0, b"just written");
@@ -268,7 +306,12 @@ impl Gateways for Host {
         self.with_journal(|_| self.0.is_mirroring.store(to.is_some(), SeqCst))
     }
 
+    async fn prepare_cutover(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn hold(&self, _: Duration) -> Result<()> {
+        self.pipeline(self.0.before_hold.lock().unwrap().as_slice());
         self.with_journal(|_| self.0.is_held.store(true, SeqCst))?;
         let takes = *self.0.hold_takes.lock().unwrap();
         tokio::time::sleep(takes).await;

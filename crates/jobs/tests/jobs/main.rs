@@ -3,6 +3,7 @@
 mod churn;
 mod direct;
 mod directions;
+mod erasing;
 mod faults;
 mod host;
 mod preflight;

@@ -11,7 +11,7 @@ fn preflight(host: &Host, to: &Place) -> Preflight {
     runtime().block_on(migration::preflight(host, to, &options())).unwrap()
 }
 
-fn codes(host: &Host, to: &Place, are_refusals: bool) -> Vec<String> {
+pub fn codes(host: &Host, to: &Place, are_refusals: bool) -> Vec<String> {
     let findings = preflight(host, to).findings.into_iter();
     findings.filter(|it| it.is_refusal == are_refusals).map(|it| it.code).collect()
 }
@@ -33,8 +33,11 @@ fn it_measures_the_tenant_and_warns_of_what_will_be_different() {
     );
     assert!(found.findings[3].text.ends_with(": HGETDEL"), "{found:?}");
 
+    // It would fit, at about 90% of this, where a shared pool holds its tenants back.
     *host.0.max_memory.lock().unwrap() = Some(ByteSize(500_000));
-    target.client().ok("CONFIG SET maxmemory 2000000");
+    target.client().run("SETRANGE tenant:neighbour:k 30000000 x");
+    let used: u64 = target.client().info("used_memory").unwrap().parse().unwrap();
+    target.client().ok(&format!("CONFIG SET maxmemory {}", used + 5_000_000));
     assert_eq!(codes(&host, &to, true), ["no_room", "over_quota"]);
 }
 
@@ -98,7 +101,10 @@ fn a_move_needs_no_administration_rights() {
     let (from, to) =
         (host.add("a", &servers[0], "exclusive"), host.add("b", &servers[1], "shared"));
     host.direct(&from).run("SET k v");
+    *host.0.event_classes.lock().unwrap() = "Ex".into();
+    assert_eq!(codes(&host, &to, false), [""; 0]);
     servers.iter().for_each(|server| server.client().ok("ACL SETUSER default -@admin"));
+    assert_eq!(codes(&host, &to, false), ["events"]);
     host.start(&to, &options());
     host.comes_to(Phase::Done);
     assert_eq!(host.direct(&to).run("GET k"), Value::bulk("v"));

@@ -28,7 +28,7 @@ pub use backup::Backup;
 pub use home::Candidates;
 use home::Home;
 pub use keys::{key, slot};
-pub use placement::{Located, PLACEMENT, Place, Placer, Verdict};
+pub use placement::{Located, OWNERS_KEY, PLACEMENT, Place, Placer, Verdict};
 use records::{Batch, Record, Records, path};
 use table::Table;
 

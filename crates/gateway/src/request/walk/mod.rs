@@ -20,6 +20,7 @@ use crate::backend::NodeId;
 use crate::request::Stop;
 use crate::tenant::LocalTenant;
 use crate::worker::task::with;
+pub use cursor::Cursor;
 pub use look::{Filter, SLICE};
 use look::{Patience, ask_each, look};
 pub use scan::Scan;

@@ -114,8 +114,8 @@ impl Worker {
             Some(given) if given.tag_above(base) < nodes.len() as u64 => {
                 (given.tag_above(base) as usize, given.position)
             }
-            _ if Cursor::decode(cursor).is_none() && !tenant.is_spread() => (0, cursor),
-            _ => (0, 0),
+            _ if tenant.is_spread() => (0, 0),
+            _ => (0, tenant.scan_position(cursor)),
         };
         let slots = slots_of(tenant).filter(|slot| shard_of(*slot) == shard).collect();
         let order = Order::ByShard { slots, is_last: shard + 1 == nodes.len() };

@@ -60,6 +60,35 @@ impl<H: Gateways> Mover<'_, H> {
         if big.kind == Kind::SortedSet {
             self.trim_end(big, false).await?;
             self.trim_end(big, true).await?;
+            if part.at_ends > 0 {
+                self.remove_popped(big, part).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What has been popped is not beyond the source's end if other members have been put outside
+    /// it since. It is among the target's outermost all the same.
+    async fn remove_popped(&mut self, big: &Big, part: &Part) -> Result<(), Stop> {
+        let (wanted, present) = self.lengths(big).await?;
+        let depth = part.at_ends.saturating_add(part.members.len() as u64 + 1);
+        let depth = depth.saturating_add(present.saturating_sub(wanted)).min(present);
+        let count = depth.min(self.target.step(&big.to) as u64).max(1);
+        for command in ["ZRANGE", "ZREVRANGE"] {
+            let (mut kept, mut has_found) = (0, false);
+            while kept < depth || has_found {
+                let ranks = [kept, kept + count - 1].map(digits);
+                let page = self.target.on(&big.to, command, &[&ranks[0], &ranks[1]]).await?;
+                let page: Vec<_> = page.first()?.items().filter_map(|it| it.string()).collect();
+                if page.is_empty() {
+                    break;
+                }
+                let there = self.source.members(&big.from, &big.kind, &page).await?;
+                let gone = Vec::from_iter(page.into_iter().filter(|it| !there.contains_key(*it)));
+                self.target.change_members(&big.to, &big.kind, &Members::new(), &gone).await?;
+                (kept, has_found) = (kept + there.len() as u64, !gone.is_empty());
+                self.tend().await?;
+            }
         }
         Ok(())
     }

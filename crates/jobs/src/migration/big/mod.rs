@@ -16,11 +16,19 @@ use crate::collections::StoredKey;
 use crate::compare::{Verdict, same_time};
 use crate::journal::Key;
 use crate::values::{Item, Value};
-use crate::{Change, Error, Part};
+use crate::{Change, Error, Part, now_ms};
 
 /// Lists, streams and strings are in large blocks, which a server dumps in about a millisecond
 /// for each megabyte.
 const BLOCK_BYTES: u64 = 2 << 20;
+/// How far a server's clock may be ahead of a gateway's.
+const CLOCK_SLACK_MS: i64 = 250;
+
+/// A key that expires and is made again has changed as a whole, whichever part the journals name.
+fn require_unexpired(times_ms: &[Option<i64>]) -> Result<(), Error> {
+    let has_passed = times_ms.iter().flatten().any(|at| *at <= now_ms() + CLOCK_SLACK_MS);
+    if has_passed { Err(Error::KeyChanged) } else { Ok(()) }
+}
 
 pub(super) struct Big {
     key: Key,
@@ -102,6 +110,7 @@ impl<H: Gateways> Mover<'_, H> {
             _ => self.reconcile_members(&big).await?,
         };
         let expired_alike = self.settle(&big).await?;
+        require_unexpired(&[item.expires_at_ms])?;
         Ok(match big.is_there && was_same && expired_alike {
             true => Verdict::Same,
             false if self.watch.has_expiring_fields(&big.key) => Verdict::Unclear,
@@ -110,6 +119,7 @@ impl<H: Gateways> Mover<'_, H> {
     }
 
     async fn try_patch(&mut self, database: u8, item: &Item, part: &Part) -> Result<(), Stop> {
+        let copy = self.target.measure(database, vec![item.name.clone()]).await?;
         let big = self.look_at(database, item).await?;
         match big.kind {
             _ if !big.is_there => return Err(Error::KeyChanged.into()),
@@ -119,7 +129,8 @@ impl<H: Gateways> Mover<'_, H> {
             Kind::Hash | Kind::Set | Kind::SortedSet => self.patch_members(&big, part).await?,
             Kind::Array | Kind::Module(_) => return Err(Error::KeyChanged.into()),
         }
-        self.settle(&big).await.map(drop)
+        self.settle(&big).await?;
+        Ok(require_unexpired(&[part.expires_at_ms, item.expires_at_ms, copy[0].expires_at_ms])?)
     }
 
     async fn lengths(&mut self, big: &Big) -> Result<(u64, u64), Error> {

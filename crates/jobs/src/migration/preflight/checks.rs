@@ -9,6 +9,7 @@ use cotenant_tenancy::{ByteSize, DATABASES, KeyLayout, Naming, TenantId};
 use super::Finding;
 use super::facts::Facts;
 use super::survey::Survey;
+use crate::advice::usable_bytes;
 use crate::info::Info;
 use crate::migration::place::holds_same_keys;
 use crate::migration::{Options, Place};
@@ -25,9 +26,11 @@ pub(super) struct Situation<'a> {
     pub survey: &'a Survey,
     pub options: &'a Options,
     pub has_libraries: bool,
-    /// The tenant's place on the target has keys that no move of this tenant has left there.
+    /// The tenant's place on the target has data that no move of this tenant has left there.
     pub has_foreign_data: bool,
-    pub is_same_server: bool,
+    /// A pool that has the target's server, and must not.
+    pub alias: Option<String>,
+    pub event_classes: String,
     pub other_tenant: Option<TenantId>,
     pub max_memory: Option<ByteSize>,
 }
@@ -67,14 +70,13 @@ impl Situation<'_> {
         } else if self.from.pool == *pool && self.to.layout == KeyLayout::Bare {
             refuse("naming", "the naming cannot change within an exclusive pool".into());
         }
-        if self.is_same_server {
-            refuse(
-                "same_server",
-                format!("pools {} and {pool} are the same server", self.from.pool),
-            );
+        if let Some(alias) = &self.alias {
+            refuse("same_server", format!("pools {alias} and {pool} are the same server"));
         }
         if let Some(other) = &self.other_tenant {
-            refuse("occupied", format!("pool {pool} is exclusive, and tenant {other} has it"));
+            let text =
+                format!("pool {pool} is exclusive, and tenant {other} or its old copy has it");
+            refuse("occupied", text);
         }
         if self.to.layout != KeyLayout::Bare && !target.version.is_from(7, 0) {
             refuse(
@@ -93,12 +95,13 @@ impl Situation<'_> {
             (true, false) => refuse(
                 "data_there",
                 format!(
-                    "pool {pool} already has keys in the tenant's place (--replace erases them)"
+                    "pool {pool} already has keys or functions in the tenant's place \
+                     (--replace erases them)"
                 ),
             ),
             (true, true) => out.push(Finding::warning(
                 "data_there",
-                format!("the keys that pool {pool} has in the tenant's place will be erased"),
+                format!("the keys and functions that pool {pool} has in the tenant's place will be erased"),
             )),
         }
         if self.from.naming != self.to.naming {
@@ -153,7 +156,8 @@ impl Situation<'_> {
         let (bytes, servers) = (self.survey.bytes, &self.target.infos);
         let needed = (bytes as f64 * OVERHEAD) as u64 / servers.len() as u64;
         let room = |info: &Info| {
-            let limit = ["maxmemory", "total_system_memory"].map(|name| info.number(name));
+            let usable = usable_bytes(info.number("maxmemory"), self.to.layout == KeyLayout::Bare);
+            let limit = [usable, info.number("total_system_memory")];
             // An exclusive pool is emptied first.
             let used = if self.to.layout == KeyLayout::Bare {
                 "used_memory_startup"
@@ -164,7 +168,8 @@ impl Situation<'_> {
         };
         if let Some(room) = servers.iter().filter_map(room).min().filter(|room| *room < needed) {
             let (needed, room) = (megabytes(needed), megabytes(room));
-            let text = format!("a server of the target needs about {needed}, and has {room} free");
+            let text =
+                format!("a server of the target needs about {needed}, and has room for {room}");
             out.push(Finding::refusal("no_room", text));
         }
         if let Some(quota) = self.max_memory.filter(|quota| quota.0 < bytes) {
@@ -199,6 +204,16 @@ impl Situation<'_> {
             warn(
                 "eviction_policy",
                 format!("the eviction policy changes from {before} to {after}"),
+            );
+        }
+        if !self.event_classes.is_empty() && !target.takes_settings {
+            let (pool, classes) = (&self.to.pool, &self.event_classes);
+            warn(
+                "events",
+                format!(
+                    "pool {pool} withholds CONFIG SET, so keyspace events stop unless its \
+                     notify-keyspace-events has the tenant's classes, {classes}"
+                ),
             );
         }
         let apart = source.clock_ms.abs_diff(target.clock_ms);

@@ -30,6 +30,8 @@ pub(super) struct Facts {
     /// How far its clock is ahead of this machine's.
     pub clock_ms: i64,
     pub withheld: Vec<&'static str>,
+    /// Whether CONFIG SET may be used.
+    pub takes_settings: bool,
 }
 
 impl Facts {
@@ -41,9 +43,10 @@ impl Facts {
         let questions = Commands::one(&["COMMAND"])
             .and(&["HELLO", "2"])
             .and(&["CONFIG", "GET", "save"])
-            .and(&["CONFIG", "GET", "databases"]);
+            .and(&["CONFIG", "GET", "databases"])
+            .and(&["CONFIG", "SET", "cotenant-probe", ""]);
         let replies = keyspace.ask(&at, &questions).await?;
-        let [commands, hello, save, databases] = replies.all()?;
+        let [commands, hello, save, databases, setting] = replies.all()?;
         let modules = hello.field("modules").into_iter().flat_map(Frame::items);
         let modules = modules.filter_map(|module| Some(module.field("name")?.text()?.to_owned()));
         // Valkey lists its Lua engine, which holds no data.
@@ -62,6 +65,7 @@ impl Facts {
             databases: databases.field("databases").and_then(|it| it.text()?.parse().ok()),
             clock_ms,
             withheld: refused.map(|(probe, _)| probe[0]).collect(),
+            takes_settings: !is_withheld(setting),
         })
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::feed::Feed;
-use super::place::{holds_same_keys, reach, share_a_server};
+use super::place::{Servers, alias_of, holds_same_keys, reach, share_a_server};
 use super::{Options, Place, Registry};
 use crate::{Error, Result};
 use checks::Situation;
@@ -107,12 +107,25 @@ pub(super) async fn check(
     }
     let is_ours = match host.record().old_copies.iter().find(|it| holds_same_keys(&it.place, to)) {
         Some(copy) => {
-            copy.is_still_on(&target.pool.settings)
-                && copy.later_writer(&mut target).await?.is_none()
+            // On an exclusive pool, a copy under the tenant's prefix says nothing of other keys.
+            (copy.place.naming == to.naming || !target.has_whole_server())
+                && copy.why_not_ours(host, &mut target).await?.is_none()
+                && copy.later_user(&mut target).await?.is_none()
         }
         None => holds_same_keys(&from, to),
     };
     let limit = (depth == Depth::Sample).then_some(SAMPLING);
+    // Libraries go by the pool, whatever the placement.
+    let has_foreign_data = !is_ours
+        && (target.holds_any_key(limit).await?
+            || from.pool != to.pool && target.has_libraries_in_the_way(&libraries).await?);
+    let alias = if from.pool != to.pool && share_a_server(&mut source, &mut target).await? {
+        Some(from.pool.clone())
+    } else if target.is_exclusive() {
+        alias_of(host, &to.pool, &Servers::of(&mut target).await?).await
+    } else {
+        None
+    };
     let situation = Situation {
         from: &from,
         to,
@@ -121,8 +134,9 @@ pub(super) async fn check(
         survey: &surveyed,
         options,
         has_libraries: !libraries.is_empty(),
-        has_foreign_data: !is_ours && target.holds_any_key(limit).await?,
-        is_same_server: from.pool != to.pool && share_a_server(&mut source, &mut target).await?,
+        has_foreign_data,
+        alias,
+        event_classes: host.event_classes().await?,
         other_tenant: host.other_tenant_on(&to.pool).filter(|_| target.is_exclusive()),
         max_memory: host.max_memory(),
     };

@@ -19,7 +19,7 @@ use super::Place;
 use crate::state::table::json;
 use crate::{Client, Error, Pool};
 
-const KEY: &str = "cotenant:owners";
+pub const OWNERS_KEY: &str = "cotenant:owners";
 const STAMP: &str = "@stamp";
 const FORMAT: u32 = 1;
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -86,7 +86,7 @@ impl Markers {
     }
 
     pub async fn write(&self, markers: &[(TenantId, Marker)]) -> Result<(), Error> {
-        let mut command = vec!["HSET".into(), KEY.into(), STAMP.into(), new_stamp()];
+        let mut command = vec!["HSET".into(), OWNERS_KEY.into(), STAMP.into(), new_stamp()];
         for (tenant, marker) in markers {
             command.extend([tenant.to_string(), json(marker)]);
         }
@@ -97,12 +97,12 @@ impl Markers {
     /// loss of the hash to be noticed.
     pub async fn add(&self, tenant: &TenantId, marker: &Marker) -> Result<(), Error> {
         let client = &mut *self.client.lock().await;
-        call(client, &["HSETNX", KEY, tenant.as_str(), &json(marker)]).await?;
-        call(client, &["HSETNX", KEY, STAMP, &new_stamp()]).await.map(drop)
+        call(client, &["HSETNX", OWNERS_KEY, tenant.as_str(), &json(marker)]).await?;
+        call(client, &["HSETNX", OWNERS_KEY, STAMP, &new_stamp()]).await.map(drop)
     }
 
     pub async fn remove(&self, tenant: &TenantId) -> Result<(), Error> {
-        call(&mut *self.client.lock().await, &["HDEL", KEY, tenant.as_str()]).await?;
+        call(&mut *self.client.lock().await, &["HDEL", OWNERS_KEY, tenant.as_str()]).await?;
         self.write(&[]).await
     }
 }
@@ -114,7 +114,7 @@ fn new_stamp() -> String {
 /// For a pool that the file calls exclusive, but that may once have been shared. Its tenant can
 /// write anything there, so no other's marker is read.
 pub async fn own_marker(pool: &Arc<Pool>, tenant: &TenantId) -> Result<Option<Marker>, Error> {
-    match call(&mut pool.client(), &["HGET", KEY, tenant.as_str()]).await {
+    match call(&mut pool.client(), &["HGET", OWNERS_KEY, tenant.as_str()]).await {
         Ok(reply) => Ok(Marker::decode(Error::check_all::<1>(&reply)?[0])),
         Err(Error::Refused(cause)) if !cause.starts_with("LOADING") => Ok(None),
         Err(error) => Err(error),
@@ -122,11 +122,11 @@ pub async fn own_marker(pool: &Arc<Pool>, tenant: &TenantId) -> Result<Option<Ma
 }
 
 async fn read(client: &mut Client, before: &Seen) -> Result<Option<Seen>, Error> {
-    let stamp = call(client, &["HGET", KEY, STAMP]).await?;
+    let stamp = call(client, &["HGET", OWNERS_KEY, STAMP]).await?;
     if stamp == before.stamp && before.has_answered == Some(true) {
         return Ok(None);
     }
-    let reply = call(client, &["HGETALL", KEY]).await?;
+    let reply = call(client, &["HGETALL", OWNERS_KEY]).await?;
     let [fields] = Error::check_all(&reply)?;
     let markers =
         fields.pairs().filter_map(|(id, marker)| Some((id.text()?.into(), Marker::decode(marker))));
@@ -135,7 +135,7 @@ async fn read(client: &mut Client, before: &Seen) -> Result<Option<Seen>, Error>
 
 async fn call(client: &mut Client, command: &[impl AsRef<[u8]>]) -> Result<Vec<u8>, Error> {
     let command = Commands::one(command);
-    let reply = timeout(PATIENCE, client.call(slot_of(KEY.as_bytes()), &command)).await;
+    let reply = timeout(PATIENCE, client.call(slot_of(OWNERS_KEY.as_bytes()), &command)).await;
     let reply = reply.map_err(|_| Error::Lost("no reply in time".into()))??;
     Error::check_all::<1>(&reply)?;
     Ok(reply)

@@ -12,7 +12,7 @@ mod place;
 mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use cotenant_tenancy::config::{self, Config};
@@ -26,6 +26,7 @@ use crate::Pool;
 use crate::state::Store;
 pub use judge::Located;
 use judge::{Evidence, judge};
+pub use markers::OWNERS_KEY;
 use markers::{Markers, Seen};
 pub use place::Place;
 
@@ -63,6 +64,8 @@ pub struct Placer {
     /// How many plans there have been, up to the last for which all is done that can be.
     settled: watch::Sender<u64>,
     readers: Mutex<JoinSet<()>>,
+    /// Gives the exclusive pools that hold no tenant, and yet have some tenant's data.
+    pub reserved: OnceLock<fn(&Store) -> Vec<String>>,
 }
 
 #[derive(Default)]
@@ -98,6 +101,7 @@ impl Placer {
             news: watch::Sender::default(),
             settled: watch::Sender::default(),
             readers: Mutex::default(),
+            reserved: OnceLock::new(),
         })
     }
 

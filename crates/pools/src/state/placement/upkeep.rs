@@ -148,6 +148,9 @@ impl Placer {
             *survey.occupants.entry(located.place.pool.clone()).or_default() += 1;
         }
 
+        for pool in self.reserved.get().into_iter().flat_map(|reserved| reserved(&self.store)) {
+            *survey.occupants.entry(pool).or_default() += 1;
+        }
         survey.is_blind = can_be_elsewhere && self.store.is_blind();
         survey
     }
