@@ -39,13 +39,20 @@ apt_install() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "${missing[@]}" >&2
 }
 
-# Puts a Rust toolchain with rustfmt and clippy on PATH.
+# Puts a Rust toolchain with rustfmt and clippy on PATH, and the C compiler that it links with.
 need_rust() {
+  have cc || apt_install build-essential
   PATH=$PATH:$HOME/.cargo/bin
   if ! cargo clippy --version >/dev/null 2>&1; then
     [ -x "$tools/rust/bin/cargo" ] || conda_install "$tools/rust" 'rust>=1.95'
     PATH=$tools/rust/bin:$PATH
   fi
+}
+
+# The Kafka client links against it.
+need_openssl() {
+  have pkg-config || apt_install pkg-config
+  pkg-config --exists openssl || apt_install libssl-dev
 }
 
 # need_program PROGRAM PACKAGE...: puts PROGRAM on PATH, from conda-forge if the machine lacks it.

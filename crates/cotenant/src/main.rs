@@ -8,6 +8,7 @@ mod job;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod key;
+mod manual;
 mod migrate;
 mod output;
 mod tenant;
@@ -15,7 +16,7 @@ mod tenant;
 use std::io;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Many tenants on a few Redis or Valkey servers and Kafka topics, as if each had its own.
 #[derive(Parser)]
@@ -46,6 +47,8 @@ enum Command {
     Kafka(Box<kafka::Command>),
     #[command(flatten)]
     Analysis(analysis::Command),
+    #[command(flatten)]
+    Manual(manual::Command),
 }
 
 fn run(command: Command) -> anyhow::Result<ExitCode> {
@@ -58,6 +61,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         #[cfg(feature = "kafka")]
         Command::Kafka(command) => kafka::run(*command),
         Command::Analysis(command) => analysis::run(command),
+        Command::Manual(command) => manual::run(command, Cli::command()),
     }
 }
 
