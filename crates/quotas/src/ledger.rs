@@ -1,6 +1,6 @@
 //! The size of each key of a tenant that is near a limit, so that a change costs one measurement.
 //!
-//! It keeps no names. An entry is 13 bytes, in tables that are at least 42% full. Keys go by 38
+//! It keeps no names. An entry is 13 bytes, in tables that together are about 60% full. Keys go by 38
 //! bits of a keyed hash; the rare two that collide count as one.
 
 use std::collections::HashMap;
@@ -121,7 +121,10 @@ impl Ledger {
         let layout = self.layout.as_ref().filter(|layout| layout.is_cluster());
         let shard = layout.map_or(0, |layout| layout.owner(slot_of(key)));
         let hash = self.hasher.hash_one(key);
-        (shard * TABLES + (hash >> 32) as usize % TABLES, hash as u32)
+        // The last table gets twice the keys of the first, so that they never double all at once.
+        let part = (hash >> 32) as f64 / (1_u64 << 32) as f64;
+        let table = ((1.0 + part).log2() * TABLES as f64) as usize;
+        (shard * TABLES + table.min(TABLES - 1), hash as u32)
     }
 }
 
@@ -143,11 +146,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_key_costs_at_most_32_bytes_as_the_ledger_grows_and_shrinks() {
+    fn a_key_costs_at_most_25_bytes_as_the_ledger_grows_and_shrinks() {
         let check = |ledger: &Ledger, keys: u32| {
             let slots = |table: &HashMap<_, _>| (table.capacity() * 8 / 7).next_power_of_two();
             let bytes = ledger.tables.iter().map(slots).sum::<usize>() * (size_of::<Entry>() + 5);
-            assert!(bytes <= 32 * keys as usize, "{bytes} bytes for {keys} keys");
+            assert!(bytes <= 25 * keys as usize, "{bytes} bytes for {keys} keys");
         };
         let (mut ledger, is_checked) =
             (Ledger::new(None), |n: u32| n > 5000 && n.is_multiple_of(97));

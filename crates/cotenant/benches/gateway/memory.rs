@@ -114,23 +114,25 @@ fn write_as_all(proxy: &Proxy, tenants: usize) {
     }
 }
 
-/// A tenant near its limit has a ledger. With this many keys its tables have just doubled.
+/// A tenant near its limit has a ledger, which a second walk over its keys fills.
 fn measure_ledger() {
     const KEYS: u64 = 940_000;
     let server = Server::start_with(Flavor::Redis8, &["--enable-debug-command", "yes"]);
     server.client().ok(&format!("DEBUG POPULATE {KEYS} tenant:tenant0:old"));
-    let peak_with = |settings: &str, tracking: &str| {
+    let peak_with = |settings: &str, ledgers: u64| {
+        let mut direct = server.client();
+        direct.ok("CONFIG RESETSTAT");
         let proxy = Proxy::cotenant_with(&server, "cotenant", 1, settings);
-        let mut client = proxy.client();
-        eventually("the tenant is counted", || {
+        eventually("each walk has measured every key", || {
             sleep(Duration::from_millis(200));
-            // The keyspace section would keep the server busy counting keys.
-            !client.run("INFO memory").text().contains("used_memory:0")
+            let measured = stat(&direct.run("INFO commandstats").text(), "memory|usage", "calls=");
+            measured as u64 >= (1 + ledgers) * KEYS
         });
-        assert_eq!(server.client().info("tracking_clients").as_deref(), Some(tracking));
+        assert_eq!(direct.info("tracking_clients"), Some(ledgers.to_string()));
         proxy.process.peak_memory_bytes() as f64
     };
-    let (far, near) = (peak_with(FAR_AWAY, "0"), peak_with("max_keys = 1000000", "1"));
+    let (far, near) = (peak_with(FAR_AWAY, 0), peak_with("max_keys = 1000000", 1));
+    assert!(near > far, "no ledger was measured");
     println!();
     at_most("bytes of gateway memory for each key near a limit", (near - far) / KEYS as f64, 32.0);
 }
