@@ -97,7 +97,7 @@ async fn reload(State(admin): State<Admin>) -> Answer {
 async fn check(State(admin): State<Admin>) -> Answer {
     let (config, mut warnings) =
         admin.with_file(|admin, config| admin.gateway.check(config)).await?;
-    let findings = cotenant_quotas::check(&config).await;
+    let findings = cotenant_quotas::check(&admin.gateway.tenants().in_force(&config)).await;
     let unchecked = findings.unchecked.into_iter();
     warnings.extend(findings.warnings);
     warnings.extend(

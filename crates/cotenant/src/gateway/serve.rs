@@ -12,7 +12,7 @@ use cotenant_tenancy::config::Config;
 
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, oneshot};
 use tokio::task::{JoinSet, spawn_blocking};
 
 use super::restart::{Predecessor, Successor, supervisor};
@@ -68,7 +68,14 @@ impl Service {
         Ok(serving)
     }
 
-    async fn find_successor(&self) -> anyhow::Result<Successor> {
+    /// It first waits for the last of its own predecessor's connections.
+    async fn find_successor(
+        &self,
+        inheriting: Option<oneshot::Receiver<()>>,
+    ) -> anyhow::Result<Successor> {
+        if let Some(inheriting) = inheriting {
+            let _ = inheriting.await;
+        }
         let admin_port = self.admin_port.iter().map(|port| port.try_clone().map(OwnedFd::from));
         let (gateway, admin_port) = (self.gateway.clone(), admin_port.collect::<Result<_, _>>()?);
         spawn_blocking(move || Successor::start(&gateway, admin_port)).await?
@@ -105,9 +112,9 @@ async fn serve(path: &Path, activated: Vec<TcpListener>) -> anyhow::Result<()> {
         old.require_as_good(&gateway).await?;
     }
     let serving = service.open()?;
-    match predecessor {
-        Some(old) => old.succeed(&gateway)?,
-        None => supervisor::notify("READY=1"),
+    let mut inheriting = predecessor.map(|old| old.succeed(&gateway)).transpose()?;
+    if inheriting.is_none() {
+        supervisor::notify("READY=1");
     }
     tokio::spawn(supervisor::feed_watchdog(gateway.clone()));
     let listen = gateway.address().map(tracing::field::display);
@@ -117,7 +124,7 @@ async fn serve(path: &Path, activated: Vec<TcpListener>) -> anyhow::Result<()> {
         tokio::select! {
             () = stop.next() => break None,
             _ = hang_up.recv() => service.admin.reload_on_signal().await,
-            _ = upgrade.recv() => match service.find_successor().await {
+            _ = upgrade.recv() => match service.find_successor(inheriting.take()).await {
                 Ok(successor) => break Some(successor),
                 Err(error) => tracing::error!(error = format!("{error:#}"), "upgrade refused; nothing changed"),
             },

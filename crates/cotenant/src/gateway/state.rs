@@ -11,9 +11,11 @@ use cotenant_pools::state::{Backup, Candidates, Place, Placer, Store};
 use cotenant_pools::{Fleet, Pool};
 use cotenant_tenancy::TenantId;
 use cotenant_tenancy::config::Config;
+use serde_json::{Value, json};
 use tokio::runtime::Handle;
 
 use super::ConfigFlag;
+use crate::admin_client::AdminFlags;
 use crate::confirm::confirm;
 
 #[derive(Subcommand)]
@@ -75,7 +77,11 @@ pub async fn run(command: Command) -> Result<()> {
             )?)
         }
         Command::Place { tenant, pool, yes, config } => {
-            place(State::open(&config)?, &tenant, &pool, yes).await
+            let state = State::open(&config)?;
+            match state.config.tenants.contains_key(&tenant) {
+                true => place(state, &tenant, &pool, yes).await,
+                false => place_added(config, &tenant, &pool, yes),
+            }
         }
     }
 }
@@ -99,9 +105,27 @@ fn read_backup(file: Option<PathBuf>) -> Result<Backup> {
     read.and_then(|_| Backup::parse(&bytes)).with_context(|| format!("cannot import {name}"))
 }
 
+/// Only a gateway knows the settings of a tenant that the API has added.
+fn place_added(file: ConfigFlag, tenant: &TenantId, pool: &str, is_confirmed: bool) -> Result<()> {
+    let flags =
+        AdminFlags { config: Some(file.config), admin: None, token_file: None, admin_ca: None };
+    let asked = flags
+        .client()
+        .and_then(|client| client.get::<Value>(&["tenants", tenant.as_str()], &[]).map(|_| client));
+    let client = asked.context("the file has no such tenant, so a gateway was asked")?;
+    confirm(&format!("hide any data of `{tenant}` that is not on pool `{pool}`"), is_confirmed)?;
+    let reply = client.change(
+        "PUT",
+        &["tenants", tenant.as_str(), "place"],
+        &[],
+        Some(&json!({ "pool": pool })),
+    )?;
+    Ok(writeln!(io::stdout(), "`{tenant}` is on pool `{pool}`, with epoch {}", reply["epoch"])?)
+}
+
 async fn place(state: State, tenant: &TenantId, pool: &str, is_confirmed: bool) -> Result<()> {
     let State { config, pools, store, placer } = state;
-    let settings = config.tenants.get(tenant).context("the file has no such tenant")?;
+    let settings = &config.tenants[tenant];
     let servers = &pools.get(pool).context("the file has no such pool")?.settings;
     store.refresh().await?;
     let is_there = |id: &&TenantId| placer.place_of(id.as_str()).is_some_and(|it| it.pool == pool);

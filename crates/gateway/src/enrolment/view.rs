@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cotenant_jobs::now_ms;
 use cotenant_tenancy::TenantId;
-use cotenant_tenancy::config::{Access, Bar, Settings};
+use cotenant_tenancy::config::{Access, Bar, Config, Settings};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -60,6 +60,11 @@ impl Tenants {
     /// Which of the tenants that have had this id has it now, or is the next to.
     pub fn life(&self, id: &TenantId) -> u32 {
         self.record(id).map_or(0, |record| record.value.life)
+    }
+
+    /// A file, with the tenants as they would be served under it.
+    pub fn in_force(&self, file: &Config) -> Config {
+        self.shared.state.in_force(file)
     }
 
     pub fn show(&self, id: &TenantId) -> Result<TenantView> {

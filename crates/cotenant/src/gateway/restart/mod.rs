@@ -23,6 +23,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use cotenant_gateway::Gateway;
+use tokio::sync::oneshot;
 
 use wire::Message;
 
@@ -134,11 +135,12 @@ impl Predecessor {
         }
     }
 
-    /// Takes its connections, in the background.
-    pub fn succeed(mut self, gateway: &Arc<Gateway>) -> Result<()> {
+    /// Takes its connections, in the background. The result ends when the last has come.
+    pub fn succeed(mut self, gateway: &Arc<Gateway>) -> Result<oneshot::Receiver<()>> {
         self.channel.write_all(&[READY])?;
-        let gateway = Arc::downgrade(gateway);
+        let (gateway, (busy, done)) = (Arc::downgrade(gateway), oneshot::channel());
         thread::Builder::new().name("heir".into()).spawn(move || {
+            let _busy: oneshot::Sender<()> = busy;
             loop {
                 match (wire::receive(&self.channel), gateway.upgrade()) {
                     (Ok(Some(Message::Bequest(bequest))), Some(gateway)) => {
@@ -149,6 +151,6 @@ impl Predecessor {
                 }
             }
         })?;
-        Ok(())
+        Ok(done)
     }
 }

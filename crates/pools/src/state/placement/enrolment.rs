@@ -103,7 +103,14 @@ impl Placer {
         // A marker that is older than the record's removal is from a pool that was down then.
         let version = self.store.last_version(PLACEMENT, id.as_str());
         let claims = markers.filter(|(epoch, _)| *epoch > version).chain(record);
-        claims.max_by_key(|(epoch, _)| *epoch).map(|(_, place)| place)
+        let (_, recorded) = claims.max_by_key(|(epoch, _)| *epoch)?;
+        // Its pool may have been renamed since.
+        let plan = self.findings.lock().plan.clone()?;
+        let seen = Vec::from_iter(plan.markers.values().map(|markers| markers.seen()));
+        match self.weigh(id, &plan, &seen, None) {
+            Some(Verdict::Placed(located)) => Some(located.place),
+            _ => Some(recorded),
+        }
     }
 
     /// Of any marker of the tenant.

@@ -1,0 +1,9 @@
+//! The admin API, the tenant life cycle and upgrades, with gateways as processes.
+
+mod credentials;
+mod life_cycle;
+mod removal;
+mod routes;
+mod scale;
+mod site;
+mod upgrade;

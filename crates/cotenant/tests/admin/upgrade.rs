@@ -1,0 +1,195 @@
+//! Replacing the process under load.
+
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixDatagram;
+use std::process::Command;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI64};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use cotenant_testkit::{Client, Flavor, Server, Value, eventually};
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::site::{PROGRAM, Site, pool};
+
+/// Stands in for systemd. It ends the process that it was last told of.
+struct Supervisor {
+    socket: UnixDatagram,
+    successor: Option<Pid>,
+}
+
+impl Supervisor {
+    fn of(site: &Site) -> Self {
+        let socket = UnixDatagram::bind(site.dir.path().join("notify")).unwrap();
+        socket.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+        Self { socket, successor: None }
+    }
+
+    /// What follows `start` in the next message that has it.
+    fn hear(&self, start: &str) -> String {
+        let mut buffer = [0; 64];
+        loop {
+            let length = self.socket.recv(&mut buffer).unwrap();
+            if let Some(rest) = str::from_utf8(&buffer[..length]).unwrap().strip_prefix(start) {
+                return rest.into();
+            }
+        }
+    }
+
+    fn signal(&self, site: &Site, signal: Signal) {
+        let first = || Pid::from_raw(site.process.as_ref()?.id() as i32);
+        kill_process(self.successor.or_else(first).unwrap(), signal).unwrap();
+    }
+
+    fn upgrade(&mut self, site: &Site) {
+        let done = site.log().matches("took over").count();
+        self.signal(site, Signal::USR2);
+        self.successor = Pid::from_raw(self.hear("MAINPID=").parse().unwrap());
+        eventually("the old process is done", || site.log().matches("took over").count() > done);
+    }
+}
+
+impl Drop for Supervisor {
+    fn drop(&mut self) {
+        self.successor.map(|pid| kill_process(pid, Signal::KILL));
+    }
+}
+
+/// Runs each step over and over, on a thread of its own, until `meanwhile` ends. That is given
+/// what waits for each to have run again.
+fn under_load(steps: Vec<Box<dyn FnMut(i64) + Send + '_>>, meanwhile: impl FnOnce(&dyn Fn())) {
+    struct Ending<'a>(&'a AtomicBool);
+    impl Drop for Ending<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, SeqCst);
+        }
+    }
+    let (is_over, rounds) =
+        (&AtomicBool::new(false), Vec::from_iter(steps.iter().map(|_| AtomicI64::new(0))));
+    let deadline = Instant::now() + Duration::from_secs(120);
+    thread::scope(|scope| {
+        for (mut step, round) in steps.into_iter().zip(&rounds) {
+            scope.spawn(move || {
+                let _ending = Ending(is_over);
+                while !is_over.load(SeqCst) && Instant::now() < deadline {
+                    step(round.fetch_add(1, SeqCst));
+                    thread::sleep(Duration::from_micros(200));
+                }
+            });
+        }
+        let _ending = Ending(is_over);
+        meanwhile(&|| {
+            for round in &rounds {
+                let before = round.load(SeqCst);
+                eventually("the load goes on", || {
+                    round.load(SeqCst) > before + 2 || is_over.load(SeqCst)
+                });
+            }
+        });
+    });
+    println!("rounds: {rounds:?}");
+}
+
+#[test]
+fn an_upgrade_under_load_refuses_no_connection_and_fails_no_request() {
+    let server = Server::start(Flavor::Redis8);
+    let mut site = Site::unstarted(&pool("main", &server));
+    let (mut supervisor, mut program) = (Supervisor::of(&site), Command::new(PROGRAM));
+    program.env("NOTIFY_SOCKET", "notify").env("WATCHDOG_USEC", "4000000");
+    site.run(program);
+    supervisor.hear("READY=1");
+    supervisor.hear("WATCHDOG=1");
+    let (site, url) = (&site, &site.cli("tenant add acme"));
+    let [
+        mut plain,
+        mut piped,
+        mut large,
+        mut atomic,
+        mut scripted,
+        mut waiting,
+        mut idle,
+        mut listener,
+    ] = [(); 8].map(|()| site.login(url));
+    let mut reader = site.login(&site.cli("tenant rotate acme --read-only"));
+    let (sha, value) = (
+        scripted.call(&["SCRIPT", "LOAD", "return redis.call('INCR', 's')"]).text(),
+        "x".repeat(300_000),
+    );
+    ["HELLO 3 SETNAME idle", "SELECT 2", "SET k v", "WATCH k"]
+        .iter()
+        .for_each(|line| _ = idle.run(line));
+    let number = idle.run("CLIENT ID");
+    listener.run("SUBSCRIBE news");
+
+    let steps: Vec<Box<dyn FnMut(i64) + Send>> = vec![
+        Box::new(|round| assert_eq!(plain.run("INCR p").int(), round + 1)),
+        Box::new(|round| {
+            let replies = piped.pipeline((0..500).map(|_| vec!["INCR", "q"]));
+            assert!(replies.into_iter().eq((1..=500).map(|n| Value::Int(round * 500 + n))));
+        }),
+        Box::new(|_| {
+            assert_eq!(
+                large.pipeline((0..3).map(|_| vec!["SET", "large", &value])),
+                [(); 3].map(|()| Value::ok())
+            )
+        }),
+        Box::new(|round| {
+            assert_eq!(
+                ["MULTI", "INCR t", "EXEC"].map(|line| atomic.run(line))[2].items()[0].int(),
+                round + 1
+            )
+        }),
+        Box::new(|round| assert_eq!(scripted.call(&["EVALSHA", &sha, "0"]).int(), round + 1)),
+        Box::new(|_| assert!(waiting.run("BLPOP nothing 0.05").is_null())),
+        Box::new(|round| assert_eq!(site.login(url).run("INCR fresh").int(), round + 1)),
+        Box::new(|_| assert_eq!(site.exchange("GET /healthz", "", b"").0, 200)),
+    ];
+    under_load(steps, |go_on| {
+        for _ in 0..3 {
+            go_on();
+            supervisor.upgrade(site);
+        }
+        site.write("this is not TOML");
+        supervisor.signal(site, Signal::USR2);
+        eventually("it is refused", || site.log().contains("upgrade refused"));
+        go_on();
+    });
+
+    assert_eq!(
+        [idle.run("CLIENT ID"), idle.run("CLIENT GETNAME"), idle.run("GET k")],
+        [number, Value::bulk("idle"), Value::bulk("v")]
+    );
+    idle.write(b"MULTI\r\nEXEC\r\n");
+    assert_eq!([idle.read(), idle.read()], [Value::ok(), idle.run("GET nothing")]);
+    assert!(reader.run("SET k v").error().starts_with("NOPERM"));
+    assert!(listener.is_closed());
+    site.ok("DELETE /tenants/acme/passwords/read-only", serde_json::Value::Null);
+    crate::site::assert_revoked(&mut reader);
+}
+
+#[test]
+fn with_socket_activation_a_connection_waits_through_a_restart() {
+    let server = Server::start(Flavor::Redis8);
+    let mut site =
+        Site::unstarted(&format!("{}[tenants.acme]\npassword = 'pw'", pool("main", &server)));
+    let (socket, supervisor) =
+        (TcpListener::bind(("127.0.0.1", site.port)).unwrap(), Supervisor::of(&site));
+    for run in 1..=2 {
+        let mut early = Client::connect(site.port);
+        early.write(b"AUTH acme pw\r\nINCR runs\r\n");
+        let mut program = Command::new("sh");
+        program.args([
+            "-c",
+            "LISTEN_FDS=1 LISTEN_PID=$$ exec \"$0\" \"$@\" 3<&0 </dev/null",
+            PROGRAM,
+        ]);
+        program.stdin(OwnedFd::from(socket.try_clone().unwrap())).env("NOTIFY_SOCKET", "notify");
+        site.run(program);
+        assert_eq!([early.read(), early.read()], [Value::ok(), Value::Int(run)]);
+        supervisor.signal(&site, Signal::TERM);
+        supervisor.hear("STOPPING=1");
+        assert!(site.process.as_mut().unwrap().wait().success());
+    }
+}
