@@ -10,6 +10,7 @@ mod config;
 mod guard;
 mod health;
 mod jobs;
+mod keys;
 mod life_cycle;
 mod login;
 mod metrics;
@@ -45,6 +46,7 @@ fn routes() -> Vec<Route> {
         health::routes(),
         jobs::routes(),
         life_cycle::routes(),
+        keys::routes(),
         metrics::routes(),
         migrations::routes(),
         openapi::routes(),

@@ -48,6 +48,8 @@ impl Flags {
     pub const LOOKUP: Self = Self(1 << 10);
     /// Ours: it takes a cursor, which means something to one server only.
     pub const CURSOR: Self = Self(1 << 13);
+    /// Ours: a read whose reply depends on nothing but its arguments and the data.
+    pub const REPEATABLE: Self = Self(1 << 11);
     /// Ours: DEL, on a server that can free the memory on another thread instead.
     pub const AS_UNLINK: Self = Self(1 << 14);
     /// Ours: it can return all of a collection, and be read in slices instead.

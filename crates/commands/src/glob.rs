@@ -32,6 +32,10 @@ pub fn matches(pattern: &[u8], text: &[u8]) -> bool {
     pattern.iter().all(|byte| *byte == b'*')
 }
 
+pub fn matches_any(patterns: &[String], text: &[u8]) -> bool {
+    patterns.iter().any(|pattern| pattern == "*" || matches(pattern.as_bytes(), text))
+}
+
 fn class_length(pattern: &[u8]) -> usize {
     pattern.len() - search_class(&pattern[1..], 0).1.len()
 }

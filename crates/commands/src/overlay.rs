@@ -22,6 +22,17 @@ pub(crate) fn flags(name: &str) -> Flags {
     }
 }
 
+pub(crate) fn repeatable(command: &Reported) -> Flags {
+    // Chance, the clock, idle times and cursors.
+    const VARYING: &str = "srandmember hrandfield zrandmember vrandmember ttl pttl httl hpttl touch \
+        object memory xinfo xpending hscan sscan zscan sort_ro pfcount";
+    let family = command.name.split('|').next().unwrap_or_default();
+    let is_repeatable = command.flags.has(Flags::READONLY)
+        && action(command) == Action::Forward(Names::Nowhere)
+        && !VARYING.split(' ').any(|name| name == family);
+    if is_repeatable { Flags::REPEATABLE } else { Flags::default() }
+}
+
 /// The keys of a command, where the server's description is missing or wrong.
 pub(crate) fn keys(command: &Reported) -> Option<Keys> {
     Some(match command.name.as_str() {

@@ -161,7 +161,7 @@ fn review(reported: &Reported) -> Command {
         name: reviewed.map_or_else(|| intern(&reported.name), |known| known.name.as_str()),
         number: number(&reported.name),
         arity: reported.arity,
-        flags: reported.flags | overlay::flags(&reported.name),
+        flags: reported.flags | overlay::flags(&reported.name) | overlay::repeatable(reported),
         cost: Cost::of(&reported.name, reported.flags),
         growth: Growth::of(&reported.name, reported.flags, keys),
         keys,

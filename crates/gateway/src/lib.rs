@@ -27,6 +27,7 @@ pub mod enrolment;
 mod exclusive;
 mod fairness;
 mod health;
+mod hot;
 mod jobs;
 mod local;
 mod messaging;
@@ -62,6 +63,7 @@ pub use accept::listen_on;
 pub use billing::UsageStatus;
 use control::Control;
 use directory::Directory;
+pub use hot::{BigKey, HotKey, KeyEvent, KeyEventKind, KeyPeaks};
 pub use jobs::{Jobs, SplitKey, Started};
 pub use moving::Migration;
 use shared::Shared;
@@ -132,6 +134,7 @@ impl Gateway {
         shared.take_part_in_moves();
         shared.take_part_in_enrolment();
         shared.run_jobs();
+        shared.keep_compression_records();
         local::serve_client_orders(&shared);
         let workers = inboxes.into_iter().map(|inbox| {
             let shared = shared.clone();

@@ -52,6 +52,8 @@ pub struct Shared {
     /// Slows logins under names that no tenant has, just like those under real ones.
     pub unknown_logins: LoginThrottle,
     pub schedulers: Schedulers,
+    pub findings: crate::hot::Findings,
+    pub announced: crate::policy::Announced,
     pub splits: crate::split::Followed,
 }
 
@@ -111,6 +113,8 @@ impl Shared {
             disconnects: Mutex::default(),
             unknown_logins: LoginThrottle::default(),
             schedulers: Schedulers::default(),
+            findings: Default::default(),
+            announced: Default::default(),
             splits: Default::default(),
         });
         shared.meter_tenants();

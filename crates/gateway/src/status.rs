@@ -101,6 +101,9 @@ pub struct TenantStatus {
     pub latency_p99_us: Option<u64>,
     /// Entries made in its slow log.
     pub slow_requests: u64,
+    pub near_cache_bytes: usize,
+    #[serde(flatten)]
+    pub peaks: crate::KeyPeaks,
 }
 
 impl StateStatus {
@@ -164,6 +167,8 @@ impl Status {
             latency_p50_us: totals.latency_within(0.5),
             latency_p99_us: totals.latency_within(0.99),
             slow_requests: tenant.stats.slowlog.count(),
+            near_cache_bytes: tenant.heat.cached_bytes.load(Relaxed),
+            peaks: shared.findings.peaks(&tenant.id),
         });
         let mut tenants: Vec<_> = tenants.collect();
         tenants.sort_by(|a, b| a.id.cmp(&b.id));

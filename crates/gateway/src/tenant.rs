@@ -14,6 +14,7 @@ use parking_lot::{Mutex, RwLock};
 
 use crate::backend::{LinkId, NodeId, Pool, Routes, RoutesId, Stored};
 use crate::fairness::{Fairness, LocalFairness};
+use crate::hot::{Heat, LocalHeat};
 use crate::local::LoginThrottle;
 use crate::messaging::ExtraListeners;
 use crate::moving::Moving;
@@ -42,6 +43,7 @@ pub struct Tenant {
     pub gates: Gates,
     pub moving: Moving,
     pub splits: Splits,
+    pub heat: Heat,
     /// Set while one client may go on sending a large request although memory is short.
     pub uploading: AtomicBool,
     pub clients: AtomicUsize,
@@ -82,6 +84,7 @@ impl Tenant {
             gates: Gates::unplaced(),
             moving: Moving::default(),
             splits: Splits::default(),
+            heat: Heat::default(),
             uploading: false.into(),
             clients: 0.into(),
             links: Arc::default(),
@@ -193,6 +196,7 @@ pub struct LocalTenant {
     pub local_scripts: LocalScripts,
     pub teller: Teller,
     pub local_fair: LocalFairness,
+    pub hot: LocalHeat,
 }
 
 impl LocalTenant {
@@ -216,6 +220,7 @@ impl LocalTenant {
             local_scripts: LocalScripts::default(),
             teller: Teller::default(),
             local_fair: LocalFairness::default(),
+            hot: LocalHeat::default(),
             hub: Cell::new(None),
             feed: Cell::new(None),
         }

@@ -135,6 +135,14 @@ local function resolve(request)
   return name, specification(name)
 end
 
+local policy = rules ~= '' and POLICY(rules, {
+  fail = fail, keyword = keyword, integer = integer,
+  stored = function(name)
+    ttls = nil
+    return store(name)
+  end,
+})
+
 local scoped
 local function perform(request, name, action, form, a, b, c)
   if split_keys and (name == 'flushdb' or name == 'flushall') then
@@ -142,7 +150,7 @@ local function perform(request, name, action, form, a, b, c)
   elseif action == 'scoped' then
     scoped = scoped or SCOPED(scope, {
       fail = fail, send = send, text = text, keyword = keyword, integer = integer, store = store,
-      show = show, on_select = on_select,
+      show = show, on_select = on_select, policy = policy,
     })
     return scoped[name](request)
   end
@@ -150,8 +158,6 @@ local function perform(request, name, action, form, a, b, c)
   if action == 'plain' or action == 'restore' then return send(request) end
   return send_with_names(request, action)
 end
-
-local policy = rules ~= '' and POLICY(rules, { fail = fail, keyword = keyword, integer = integer })
 
 -- As on a full server, a script that has begun to write is not stopped. See `Room`.
 local function check_room(name)

@@ -3,8 +3,8 @@
 local rules, tools = ...
 local fail, keyword, integer = tools.fail, tools.keyword, tools.integer
 
-local seed, max_value, max_elements, allows, listed, ttl_rules =
-  string.match(rules, '^(%d+);(%d+);(%d+);([+-])([^;]*);(.*)')
+local seed, max_value, max_elements, allows, listed, ttl_rules, max_collection, compresses =
+  string.match(rules, '^(%d+);(%d+);(%d+);([+-])([^;]*);([^;]*);(%d+);(%d)')
 max_value, max_elements = max_value + 0, max_elements + 0
 
 local policy = {}
@@ -36,6 +36,14 @@ local function largest_value(name, request)
   return largest
 end
 
+local check_strings = COMPRESSED
+
+-- For a string that SORT reads, by its stored name.
+function policy.admit_read(key)
+  local problem = compresses == '1' and check_strings('sort', { 'sort', key }, 2, tostring)
+  if problem then fail(problem) end
+end
+
 -- Raises an error, or returns what looks after the TTLs of the command's keys, if anything must.
 function policy.admit(name, request, arity, traits)
   local width, has_values, effect = string.match(traits, '^(%d)(%d)(%a*)')
@@ -46,6 +54,13 @@ function policy.admit(name, request, arity, traits)
   elseif width ~= '0' and max_elements > 0 and (request.n + arity) / width >= max_elements then
     fail('ERR tenant quota exceeded: max_elements is ' .. max_elements)
   end
+  local entry, problem = ',' .. name .. ',', nil
+  if max_collection ~= '0' and string.find(ADDING, entry, 1, true) then
+    problem = GROWTH(name, request, request.n, tools.stored, max_collection + 0)
+  elseif compresses == '1' and string.find(ON_STRINGS, entry, 1, true) then
+    problem = check_strings(name, request, request.n, tools.stored)
+  end
+  if problem then fail(problem) end
   if effect ~= '' and ttl_rules ~= '' then return TTL(ttl_rules, seed, name, effect) end
 end
 

@@ -22,6 +22,7 @@ local function reader(pattern)
     local key, wanted = head .. element .. tail, arrow and 'hash' or 'string'
     if redis.call('type', key).ok ~= wanted then return nil end
     if arrow then return redis.call('hget', key, string.sub(pattern, arrow + 2)) end
+    if tools.policy then tools.policy.admit_read(key) end
     return redis.call('get', key)
   end
 end

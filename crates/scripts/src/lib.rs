@@ -12,6 +12,7 @@
 
 mod acl;
 mod context;
+mod guard;
 mod instrument;
 mod library;
 mod lua;
@@ -23,6 +24,7 @@ mod specs;
 
 pub use acl::acl_rules;
 pub use context::{Context, Room};
+pub use guard::Guard;
 pub use library::{FunctionNames, Library, passed_trial, source_of_library};
 pub use policy::ScriptPolicy;
 pub use reply::{Called, SLOW_SCRIPT, restore_reply};

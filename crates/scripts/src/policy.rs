@@ -1,7 +1,8 @@
 //! A tenant's policy, in the form that lua/policy.lua reads.
 //!
-//! It is one word of the context: `<seed>;<max_value>;<max_elements>;<list>;<TTL rules>`. The list
-//! is `+,a,b,` for the only commands that are allowed, or `-,a,b,` for those that are not. A rule is
+//! It is one word of the context: `<seed>;<max_value>;<max_elements>;<list>;<TTL rules>;
+//! <max_collection>;<1 if values may be compressed>`. The list is `+,a,b,` for the only commands
+//! that are allowed, or `-,a,b,` for those that are not. A rule is
 //! `<pattern in hex, or *>:<default ms>:<max ms>:<jitter>/`. A limit of 0 is none.
 
 use cotenant_commands::policy::{Breach, Rules, Targets, TtlEffect, element_width, holds_values};
@@ -22,14 +23,22 @@ impl ScriptPolicy {
         let Policy { max_value, max_elements, ttl, .. } = &rules.policy;
         // Redis 6.2 cannot tell when a key expires.
         let ttl = if table.get("pexpiretime").is_some() { &ttl[..] } else { &[] };
-        if denied.is_empty() && max_value.is_none() && max_elements.is_none() && ttl.is_empty() {
+        let collection = rules.policy.max_collection.unwrap_or(0);
+        let compresses = usize::from(!rules.policy.compression.stored_patterns.is_empty());
+        let has_limits = max_value.is_some() || max_elements.is_some() || collection > 0;
+        if denied.is_empty() && !has_limits && ttl.is_empty() && compresses == 0 {
             return Self::default();
         }
         let (sign, listed) =
             if allowed.len() < denied.len() { ("+,", allowed) } else { ("-,", denied) };
         let list = listed.iter().fold(sign.to_owned(), |list, command| list + command.name + ",");
         let (value, elements) = (max_value.map_or(0, |size| size.0), max_elements.unwrap_or(0));
-        Self(format!("{value};{elements};{list};{}", ttl.iter().map(rule).collect::<String>()))
+        let ttl: String = ttl.iter().map(rule).collect();
+        Self(format!("{value};{elements};{list};{ttl};{collection};{compresses}"))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
     }
 
     /// The seed decides the jitter of one call.
@@ -39,7 +48,8 @@ impl ScriptPolicy {
 
     /// What a script's error reply says of the policy. The limit is not read from it.
     pub fn breach_in(&self, reply: &[u8]) -> Option<Breach> {
-        let errors: [(&[u8], _); 3] = [
+        let errors: [(&[u8], _); 4] = [
+            (b"-ERR tenant quota exceeded: max_collection", Breach::Collection(0)),
             (b"-NOPERM This tenant has no permissions", Breach::Denied),
             (b"-ERR tenant quota exceeded: max_value", Breach::Value(0)),
             (b"-ERR tenant quota exceeded: max_elements", Breach::Elements(0)),

@@ -5,7 +5,7 @@
 
 use std::sync::LazyLock;
 
-use cotenant_commands::policy::TtlEffect;
+use cotenant_commands::policy::{StringUse, TtlEffect, adds_elements};
 use cotenant_commands::{Command, Flags, Keys, Table};
 
 use crate::instrument::{FREE_GLOBALS, Needs};
@@ -13,10 +13,13 @@ use crate::lua::{Kind, Lexer};
 use crate::specs::{Handling, Specs};
 
 /// The tokens of one file.
-type Part = LazyLock<Vec<&'static str>>;
+pub(crate) type Part = LazyLock<Vec<&'static str>>;
 
 static CORE: Part = Part::new(|| tokens(include_str!("../lua/core.lua")));
 static COMMANDS: Part = Part::new(|| tokens(include_str!("../lua/commands.lua")));
+pub(crate) static COMPRESSED: Part = Part::new(|| tokens(include_str!("../lua/compressed.lua")));
+pub(crate) static GROWTH: Part = Part::new(|| tokens(include_str!("../lua/growth.lua")));
+static GUARDED: Part = Part::new(|| tokens(include_str!("../lua/guarded.lua")));
 static GLOB: Part = Part::new(|| tokens(include_str!("../lua/glob.lua")));
 static LIBRARY: Part = Part::new(|| tokens(include_str!("../lua/library.lua")));
 static POLICY: Part = Part::new(|| tokens(include_str!("../lua/policy.lua")));
@@ -53,6 +56,13 @@ impl<'a> Runtime<'a> {
         self.out + "(cotenant_body,KEYS,ARGV)"
     }
 
+    pub fn for_guard(mut self, check: &Part) -> String {
+        for token in GUARDED.iter() {
+            if *token == "CHECK" { self.function(check, true) } else { self.push(token) }
+        }
+        self.out
+    }
+
     pub fn for_library(mut self, name_prefix: &'a str, is_trial: bool) -> String {
         (self.name_prefix, self.is_trial) = (name_prefix, is_trial);
         self.part(&LIBRARY);
@@ -86,6 +96,13 @@ impl<'a> Runtime<'a> {
             "GLOB" => self.function(&GLOB, true),
             "POLICY" => self.function(&POLICY, self.specs.reach(|_| true)),
             "TTL" => self.function(&TTL, self.specs.reach(|c| TtlEffect::of(c).is_some())),
+            "GROWTH" => self.function(&GROWTH, self.specs.reach(adds_elements)),
+            "COMPRESSED" => {
+                self.function(&COMPRESSED, self.specs.reach(|c| StringUse::of(c).is_some()));
+            }
+            "ADDING" => self.names(adds_elements),
+            // lua/sort.lua has what it reads checked by itself.
+            "ON_STRINGS" => self.names(|c| StringUse::of(c).is_some() && c.keys != Keys::Sort),
             "SANDBOX" => self.function(&SANDBOX, self.needs.guard),
             "SCOPED" => {
                 self.function(&SCOPED, self.specs.reach(|c| Handling::of(c) == Handling::Scoped));

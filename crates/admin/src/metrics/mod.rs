@@ -43,6 +43,9 @@ const OF_TOTALS: &[Metric<Totals, Number>] = &[
     ("sent_bytes_total", "Bytes of replies and messages", |t| t.out_bytes.into()),
     ("hits_total", "Values that were asked for and found", |t| t.hits.into()),
     ("misses_total", "Values that were asked for and not found", |t| t.misses.into()),
+    ("coalesced_reads_total", "Reads that shared another's request to the server", |t| t.coalesced_reads.into()),
+    ("near_cache_reads_total", "Reads that the near cache answered", |t| t.cached_reads.into()),
+    ("compression_saved_bytes_total", "By how much compression shrank the values that were written", |t| t.compression_saved_bytes.into()),
     ("server_seconds_total", "Estimated time on the servers", |t| Number::micros(t.server_time_ns / 1000)),
 ];
 
@@ -57,6 +60,11 @@ const OF_TENANT: &[Metric<TenantStatus, Option<u64>>] = &[
     ("tenant_links", "Backend connections of its own, against tenant_links", |t| Some(t.own_links as u64)),
     ("tenant_buffered_bytes", "Bytes held, against tenant_buffer", |t| Some(t.buffered_bytes as u64)),
     ("tenant_cached_script_bytes", "Bytes in its script cache", |t| Some(t.cached_script_bytes as u64)),
+    ("tenant_near_cache_bytes", "Bytes in its near cache, against near_cache_size", |t| Some(t.near_cache_bytes as u64)),
+    ("tenant_hottest_key_requests_per_second", "Requests for its most requested key", |t| Some(t.peaks.hottest_key_requests_per_second)),
+    ("tenant_hottest_key_bytes_per_second", "Traffic of its key with the most", |t| Some(t.peaks.hottest_key_bytes_per_second)),
+    ("tenant_biggest_key_bytes", "Its biggest known key, if over 64 KiB", |t| Some(t.peaks.biggest_key_bytes)),
+    ("tenant_fastest_key_growth_bytes_per_second", "Growth of its fastest-growing known key", |t| Some(t.peaks.fastest_key_growth_bytes_per_second)),
     ("tenant_slow_scripts_total", "Scripts that ran over 100 ms", |t| Some(t.slow_scripts)),
     ("tenant_slow_requests_total", "Entries made in its slow log", |t| Some(t.slow_requests)),
     ("tenant_failed_logins_total", "Logins with a wrong password", |t| Some(t.failed_logins)),

@@ -3,15 +3,17 @@
 mod lists;
 mod sizes;
 mod ttl;
+mod values;
 
 use cotenant_resp::Request;
 use cotenant_tenancy::config::Policy;
 
-use crate::{Command, Flags, Table};
+use crate::{Command, Flags, Keys, Table, glob};
 use lists::CommandSet;
 pub use lists::{check_listed, check_names};
 pub use sizes::{element_width, holds_values};
 pub use ttl::{FollowUp, Targets, TtlEffect, TtlPlan};
+pub use values::{StringUse, adds_elements};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Breach {
@@ -19,6 +21,8 @@ pub enum Breach {
     /// With the limit.
     Value(usize),
     Elements(usize),
+    /// Only the server can find this one.
+    Collection(usize),
 }
 
 /// A policy, prepared for use on every request.
@@ -27,6 +31,8 @@ pub struct Rules {
     denied: CommandSet,
     /// Commands that need more than their sizes compared.
     singled_out: CommandSet,
+    /// Those among them that need nothing more unless their values may be compressed.
+    for_compression: CommandSet,
     max_value: usize,
     max_elements: usize,
 }
@@ -34,20 +40,26 @@ pub struct Rules {
 impl Rules {
     pub fn new(policy: &Policy, known: &Table) -> Self {
         let (mut denied, mut singled_out) = (CommandSet::default(), CommandSet::default());
+        let mut for_compression = CommandSet::default();
         let has_lists = policy.allow.is_some() || !policy.deny.is_empty();
         for command in known.commands().iter().filter(|_| *policy != Policy::default()) {
             denied.set(command, has_lists && lists::denies(policy, command));
             let needs_a_look = denied.has(command)
                 || (policy.max_value.is_some() && sizes::reaches_by_offset(command))
                 || (policy.replica_reads.is_some() && command.flags.has(Flags::READONLY))
+                || (policy.max_collection.is_some() && adds_elements(command))
                 || (!policy.ttl.is_empty() && TtlEffect::of(command).is_some());
-            singled_out.set(command, needs_a_look);
+            let meets_compression =
+                !policy.compression.stored_patterns.is_empty() && StringUse::of(command).is_some();
+            singled_out.set(command, needs_a_look || meets_compression);
+            for_compression.set(command, meets_compression && !needs_a_look);
         }
         singled_out.set_modules(has_lists || !policy.ttl.is_empty());
         Self {
             policy: policy.clone(),
             denied,
             singled_out,
+            for_compression,
             max_value: policy.max_value.map_or(usize::MAX, |size| size.as_usize()),
             max_elements: policy.max_elements.unwrap_or(usize::MAX),
         }
@@ -56,9 +68,20 @@ impl Rules {
     /// True only if the request is allowed and needs no TTL. A few comparisons, for the fast path.
     #[inline(always)]
     pub fn waves_through(&self, command: &Command, request: Request) -> bool {
-        !self.singled_out.has(command)
+        (!self.singled_out.has(command) || self.spares(command, request))
             & (request.bytes().len() <= self.max_value)
             & (request.len() <= self.max_elements)
+    }
+
+    #[inline(never)]
+    fn spares(&self, command: &Command, request: Request) -> bool {
+        let patterns = &self.policy.compression.stored_patterns;
+        let mut is_spared = self.for_compression.has(command) && command.keys != Keys::Sort;
+        if is_spared {
+            let visit = |at| is_spared &= !glob::matches_any(patterns, request.arg(at));
+            command.keys.for_each(request, visit);
+        }
+        is_spared
     }
 
     pub fn denies(&self, command: &Command) -> bool {

@@ -4,6 +4,7 @@
 
 mod cluster;
 mod copying;
+mod hot;
 mod limits;
 mod load;
 mod memory;
@@ -46,6 +47,9 @@ fn main() {
     }
     if wants("policy") {
         policy::compare();
+    }
+    if wants("hot") {
+        hot::compare();
     }
     if wants("neighbours") {
         neighbours::run();

@@ -60,6 +60,8 @@ pub struct Link {
     pub(super) is_readable: bool,
     pub(super) hung_up: bool,
     is_unflushed: bool,
+    /// While this stands still, nothing that is given to it has left.
+    pub flushes: u64,
     /// Clones by which the pool, and any one tenant that it serves, count their links.
     _counted: Arc<()>,
     pub(super) charged_to: Option<Arc<()>>,
@@ -76,6 +78,8 @@ pub enum Role {
     Subscriber,
     /// Reports a tenant's changed keys.
     Feed,
+    /// Reports changes to the keys in the near cache.
+    CacheFeed,
     /// Used by one task, which retires it.
     Errand,
     /// Closed as soon as its replies are in.
@@ -96,6 +100,7 @@ pub struct Pending {
     pub has_errors: bool,
     pub charge: Option<Charge>,
     pub lookups: cotenant_resp::Lookups,
+    pub sample: Option<Box<crate::hot::Sample>>,
 }
 
 pub type Shaper = Box<dyn FnOnce(&[u8], &mut Vec<u8>)>;
@@ -127,6 +132,7 @@ impl Pending {
             has_errors: false,
             charge: None,
             lookups: Default::default(),
+            sample: None,
         }
     }
 }
@@ -210,6 +216,7 @@ impl Worker {
             is_readable: false,
             hung_up: false,
             is_unflushed: false,
+            flushes: 0,
             _counted: self.nodes[node].server.open_links.clone(),
             charged_to: None,
         });
@@ -308,7 +315,7 @@ impl Worker {
 
     pub fn flush_link(&mut self, id: LinkId) {
         let Some(link) = self.links.get_mut(id) else { return };
-        link.is_unflushed = false;
+        (link.is_unflushed, link.flushes) = (false, link.flushes + 1);
         let most = link.greeting_left.unwrap_or(link.out.len());
         if !link.is_connected || most == 0 {
             return;

@@ -173,7 +173,7 @@ impl Worker {
 
     fn retire_shared_links(&mut self, node: NodeId) {
         for id in self.links_to(node) {
-            if matches!(self.links[id].role, Role::Shared | Role::Spare) {
+            if matches!(self.links[id].role, Role::Shared | Role::Spare | Role::CacheFeed) {
                 self.retire_link(id);
             }
         }

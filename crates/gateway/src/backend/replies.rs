@@ -279,7 +279,7 @@ impl Worker {
     }
 
     #[inline]
-    fn land(&mut self, id: ClientId, ticket: Ticket, weight: usize, request_bytes: usize) {
+    pub fn land(&mut self, id: ClientId, ticket: Ticket, weight: usize, request_bytes: usize) {
         let client = &mut self.clients[id];
         client.outbox.finish(ticket);
         client.flight.remove(weight, request_bytes);

@@ -195,7 +195,11 @@ impl Worker {
     }
 
     pub fn flush_client(&mut self, id: ClientId) {
-        let Some(client) = self.clients.get_mut(id) else { return };
+        let Some(mut client) = self.clients.get_mut(id) else { return };
+        if client.unsettled.is_some() {
+            self.settle_writes(id);
+            client = &mut self.clients[id];
+        }
         client.is_unflushed = false;
         let (ready, mut sent) = (&mut client.outbox.ready, 0);
         if let Some(stream) = client.stream.as_mut().filter(|_| !ready.is_empty()) {

@@ -65,6 +65,8 @@ pub struct Client {
     /// Where its next request, one that may block, has been redirected.
     pub redirected: Option<Box<Redirected>>,
     pub own_writes: OwnWrites,
+    /// Its writes that the near cache has yet to hear of.
+    pub unsettled: Option<Box<crate::hot::Unsettled>>,
     /// The link that it holds while it blocks or watches.
     pub own_link: Option<LinkId>,
 
@@ -107,6 +109,8 @@ pub struct Flight {
     pub reach: Reach,
     /// The worker's count when the first of them was sent.
     pub routing_changes: u32,
+    /// The worker's count of entries when the last of them was sent.
+    pub last_launch: u64,
     /// Entries in links' queues.
     pub runs: u32,
     pub weight: usize,
@@ -128,6 +132,7 @@ impl Flight {
             link: LinkId::default(),
             reach: Reach::Read,
             routing_changes: 0,
+            last_launch: 0,
             runs: 0,
             weight: 0,
             request_bytes: 0,
@@ -205,6 +210,7 @@ impl Client {
             detours: None,
             redirected: None,
             own_writes: OwnWrites::default(),
+            unsettled: None,
             own_link: None,
             readable: false,
             hung_up: false,

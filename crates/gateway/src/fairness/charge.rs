@@ -85,6 +85,7 @@ impl Worker {
     pub fn settle_charge(&mut self, pending: &Pending) {
         let (Some(charge), Some((id, _))) = (&pending.charge, pending.client) else { return };
         let Charge { lane, reply_bytes, expected_bytes, .. } = *charge;
+        pending.sample.iter().for_each(|sample| sample.add_bytes(reply_bytes));
         let surcharge = transfer(reply_bytes) as i64 - transfer(expected_bytes) as i64;
         let in_flight = self.fair.lanes[lane].in_flight;
         self.fair.release(lane, charge.reserved.into(), surcharge);
@@ -112,6 +113,11 @@ impl Worker {
             let is_shared = lane.has_neighbours(NEIGHBOURS_STAY, self.now);
             tenant.fair.big_keys.note_large_reply(charge.classes, is_shared, self.now);
         }
+    }
+
+    pub fn shortest_round_trip(&mut self, tenant: &Rc<LocalTenant>, node: NodeId) -> Duration {
+        let lane = self.lane(tenant, node);
+        Duration::from_nanos(self.fair.lanes[lane].shortest_round_trip)
     }
 
     /// Whether another tenant has used the server lately.

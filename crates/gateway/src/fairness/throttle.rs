@@ -21,7 +21,7 @@ const NEIGHBOURS_AT_WORK: Duration = Duration::from_secs(2);
 impl Worker {
     /// How many requests and bytes the tenant's rates let this client send now.
     #[inline]
-    pub(super) fn rate_allowance(&self, id: ClientId, tenant: &LocalTenant) -> [u64; 2] {
+    pub fn rate_allowance(&self, id: ClientId, tenant: &LocalTenant) -> [u64; 2] {
         if !tenant.fair.has_rates.load(Relaxed) {
             return [u64::MAX; 2];
         }

@@ -51,6 +51,7 @@ impl Worker {
         match self.links.get(link).map(|link| link.role) {
             Some(Role::Subscriber) => self.receive_message(base, link, push),
             Some(Role::Feed) => self.receive_invalidation(base, push),
+            Some(Role::CacheFeed) => self.invalidate_cache(push),
             _ => {}
         }
     }

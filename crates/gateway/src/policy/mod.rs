@@ -1,6 +1,8 @@
 //! Holding a tenant to its policy. `cotenant_commands::policy` has the logic.
 
+mod compressed;
 mod ttl;
+mod values;
 
 use std::cell::RefCell;
 use std::collections::HashSet;
@@ -19,6 +21,7 @@ use crate::request::Stop;
 use crate::stats::Limit;
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
+pub use compressed::Announced;
 pub use ttl::WithTtls;
 
 /// Tenants of one tier share a policy, so a few are enough to spare preparing most.
@@ -66,14 +69,30 @@ impl Policies {
 
 impl LocalTenant {
     /// Scripts on an exclusive pool are not wrapped.
-    fn warn_of_unchecked_scripts(&self) {
+    fn warn_of_unchecked_scripts(&self, table: &Arc<Table>) {
         let prepared = self.policy.borrow();
         if self.namespace.is_bare()
-            && prepared.rules.policy != Policy::default()
+            && !prepared.for_scripts(table).is_empty()
             && prepared.unchecked.borrow_mut().insert(self.id.clone())
         {
             let tenant = self.id.as_str();
             tracing::warn!(tenant, "on an exclusive pool, a policy does not hold inside scripts");
+        }
+    }
+
+    /// Unwrapped, it would take compressed bytes for the value.
+    fn refuse_unchecked_script(&self, command: Command, request: Request) -> Result<(), Stop> {
+        let mut is_refused = false;
+        if self.namespace.is_bare() {
+            command
+                .keys
+                .for_each(request, |at| is_refused |= self.may_be_compressed(request.arg(at)));
+        }
+        match is_refused {
+            true => Err(Stop::error(
+                "ERR the value may be stored compressed, so on an exclusive pool no script can use its key",
+            )),
+            false => Ok(()),
         }
     }
 
@@ -82,6 +101,7 @@ impl LocalTenant {
             Breach::Denied => Limit::Command,
             Breach::Value(_) => Limit::ValueSize,
             Breach::Elements(_) => Limit::Elements,
+            Breach::Collection(_) => Limit::Collection,
         };
         self.stats.refused(limit, command);
     }
@@ -90,10 +110,10 @@ impl LocalTenant {
 impl Worker {
     pub fn apply_policies(&mut self) {
         for tenant in self.tenants.values() {
-            let settings = tenant.settings();
-            if tenant.policy.borrow().rules.policy != settings.policy {
-                let prepared = self.policies.prepare(&settings.policy, &self.shared.known_commands);
-                tenant.policy.replace(prepared);
+            let policy = self.shared.policy_of(tenant);
+            if tenant.policy.borrow().rules.policy != policy {
+                tenant.policy.replace(self.policies.prepare(&policy, &self.shared.known_commands));
+                tenant.hot.keys.forget();
             }
         }
     }
@@ -111,7 +131,8 @@ impl Worker {
         };
         let Err(breach) = checked else {
             if command.action == Action::Script(Script::Run) {
-                tenant.warn_of_unchecked_scripts();
+                tenant.warn_of_unchecked_scripts(&self.nodes[tenant.node()].table);
+                tenant.refuse_unchecked_script(command, request)?;
             }
             return Ok(());
         };
@@ -122,6 +143,9 @@ impl Worker {
                 format!("NOPERM User {user} has no permissions to run the '{name}' command")
             }
             Breach::Value(most) => format!("ERR tenant quota exceeded: max_value is {most} bytes"),
+            Breach::Collection(most) => {
+                format!("ERR tenant quota exceeded: max_collection is {most}")
+            }
             Breach::Elements(most) => format!("ERR tenant quota exceeded: max_elements is {most}"),
         };
         // As on a server, an EXEC that is refused still ends the transaction.

@@ -27,13 +27,16 @@ pub struct Tally<'a> {
     pub bytes: usize,
     /// Begins with the likeliest of them to be slow.
     pub suspect: &'a [u8],
+    /// All of them, unless none can change a key that is cached.
+    pub may_write: &'a [u8],
 }
 
 impl Worker {
     #[inline]
     pub fn allowance(&self, tenant: &LocalTenant) -> Allowance {
+        let unsampled = tenant.hot.countdown.left().min(cotenant_resp::Lookups::MOST);
         Allowance {
-            requests: if tenant.gates.are_open() { cotenant_resp::Lookups::MOST } else { 0 },
+            requests: if tenant.gates.are_open() { unsampled } else { 0 },
             limits: self.request_limits(Some(tenant)),
             diverted: tenant.fair.big_keys.diverted() | tenant.diverted_scans(),
         }
@@ -63,7 +66,14 @@ impl Worker {
     /// Once for each run of the fast path, and for each other request when it has started.
     #[inline]
     pub fn account(&mut self, id: ClientId, tally: Tally) {
-        self.clients[id].own_writes.note_requests();
+        let client = &mut self.clients[id];
+        client.own_writes.note_requests();
+        if let Some(tenant) = &client.session.tenant {
+            tenant.hot.countdown.count(tally.requests);
+            if !tenant.policy.borrow().rules.policy.near_cache.patterns.is_empty() {
+                self.note_writes(id, tally.may_write);
+            }
+        }
         self.meter_requests(id, tally.requests, tally.bytes, tally.suspect);
     }
 }

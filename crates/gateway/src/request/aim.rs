@@ -10,7 +10,7 @@ use cotenant_tenancy::KeyLayout;
 use cotenant_tenancy::slots::slot_of;
 
 use super::Stop;
-use crate::tenant::LocalTenant;
+use crate::tenant::Tenant;
 
 pub const CROSS_SLOT: &str = "CROSSSLOT Keys in request don't hash to the same slot";
 
@@ -62,7 +62,7 @@ impl Aim {
     }
 }
 
-impl LocalTenant {
+impl Tenant {
     /// On a cluster, the slot of a key as the tenant names it.
     #[inline]
     pub fn slot_of(&self, key: &[u8]) -> u16 {

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 use cotenant_commands::{Command, Flags, ForeignName};
+use cotenant_compression::Shown;
 use cotenant_resp::{Encode, Frame, Frames, Protocol, Request};
 
 use super::{Aim, Reach, Run, Stop};
@@ -22,6 +23,8 @@ enum Merge {
 struct Gather {
     merge: Merge,
     protocol: Protocol,
+    /// Set if some of the values may be compressed.
+    shown: Option<Shown>,
     ticket: Ticket,
     /// The part that has each key's reply.
     order: Vec<u16>,
@@ -92,7 +95,7 @@ impl Worker {
             out.bulk(verb);
             out.joined(prefix.stored(), &key[prefix.visible().len()..]);
             if merge == Merge::Ok {
-                out.bulk(request.arg(2 + 2 * index));
+                out.bulk(scope.tenant.packed(key, request.arg(2 + 2 * index)));
             }
             if let Some(ttl) = ttl {
                 out.bulk("PX");
@@ -106,6 +109,7 @@ impl Worker {
         let gather = Rc::new(RefCell::new(Gather {
             merge,
             protocol: scope.protocol,
+            shown: (merge == Merge::Values).then(|| scope.tenant.shown_of_many(request)).flatten(),
             ticket: client.outbox.reserve(),
             order,
             parts: vec![Err(Failure::NotSent); runs.len()],
@@ -157,7 +161,7 @@ impl Gather {
             }
         }
         match self.merge {
-            Merge::Values => {}
+            Merge::Values => self.shown.iter().for_each(|it| it.write(&out.split_off(start), out)),
             Merge::Sum => out.int(sum),
             Merge::Ok => out.ok(),
         }

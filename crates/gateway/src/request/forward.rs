@@ -64,8 +64,8 @@ impl Worker {
         input: &[u8],
     ) -> Option<usize> {
         let tenant = self.clients[id].session.tenant.as_ref()?;
-        let allowance = self.allowance(tenant);
-        let limits = allowance.limits;
+        let allowance = Some(self.allowance(tenant)).filter(|allowance| allowance.requests > 0)?;
+        let (limits, has_hot_keys) = (allowance.limits, tenant.hot.keys.any_breaks_runs());
         let mut aim = Aim::default();
         if ON_CLUSTER {
             let (first, _) = parser.parse(input, limits).ok()?.filter(|(r, _)| !r.is_empty())?;
@@ -100,6 +100,7 @@ impl Worker {
             && matches!(command.action, Action::Forward(Names::Nowhere))
             && !command.flags.has(allowance.diverted)
             && policy.rules.waves_through(command, request)
+            && !(has_hot_keys && used > 0 && tenant.hot.keys.breaks_run(command, request))
             && !splits.as_ref().is_some_and(|keys| keys.concern(command, request, prefix))
             && (!ON_CLUSTER
                 || is_simple(command) && tenant.aim(command, request).is_ok_and(is_in_run))
@@ -122,7 +123,8 @@ impl Worker {
                 worker.launch(id, run, Handler::Forward, ON_CLUSTER);
                 worker.expect_lookups(link, lookups);
             });
-            self.account(id, Tally { bytes: used, suspect: &input[suspect_at..used], ..tally });
+            let (suspect, may_write) = (&input[suspect_at..used], &input[..used]);
+            self.account(id, Tally { bytes: used, suspect, may_write, ..tally });
         }
         Some(used)
     }
@@ -141,6 +143,9 @@ impl Worker {
         };
         if self.read_from_replica(id, (&scope, aim), command, request) {
             return Ok(());
+        }
+        if let Some(sent) = self.lead_read(id, (&scope, aim), command, request) {
+            return sent;
         }
         if scope.sorts_in_script(command, request) {
             return self.sort_in_script(id, &scope, request);
@@ -168,7 +173,7 @@ impl Worker {
 
     /// For the run that has just been launched.
     #[inline(always)]
-    pub(super) fn expect_lookups(&mut self, link: LinkId, lookups: Lookups) {
+    pub fn expect_lookups(&mut self, link: LinkId, lookups: Lookups) {
         if let Some(run) = self.links[link].pending.back_mut() {
             run.lookups = lookups;
         }
@@ -202,6 +207,8 @@ impl Worker {
         let request_bytes = link.out.bytes.len() - run.start;
         let (ticket, weight) = (client.outbox.reserve(), request_bytes + run.reply_weight);
         client.flight.add(run.link, run.aim.reach, self.routing_changes);
+        (self.hot.launches, self.hot.last_link) = (self.hot.launches + 1, run.link);
+        client.flight.last_launch = self.hot.launches;
         client.flight.weight += weight;
         client.flight.request_bytes += request_bytes;
         let mut pending = Pending::internal(run.replies, handler);

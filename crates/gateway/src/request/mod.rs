@@ -63,7 +63,11 @@ impl Worker {
             if let Some(wait) = self.obstacle(id) {
                 break wait;
             }
-            let forwarded = self.forward_run(id, &mut parser, &input[used..]);
+            let forwarded = match self.serve_hot_reads(id, &mut parser, &input[used..]) {
+                None => self.forward_run(id, &mut parser, &input[used..]),
+                Some(Ok(served)) => served,
+                Some(Err(wait)) => break wait,
+            };
             used += forwarded;
             if forwarded > 0 {
                 continue;
@@ -150,6 +154,7 @@ impl Worker {
         client.outbox.muted = replies != Replies::On;
         client.session.replies = if replies == Replies::Off { replies } else { Replies::On };
         self.spares.lend(&mut client.outbox.ready);
+        let before = self.before_request(id);
         let result = self.dispatch(id, request);
         let client = &mut self.clients[id];
         let result = match result {
@@ -165,7 +170,9 @@ impl Worker {
         };
         client.outbox.muted = false;
         if result.is_ok() {
-            self.account(id, Tally { requests: 1, bytes: length, suspect: request.bytes() });
+            let (suspect, may_write) = (request.bytes(), request.bytes());
+            self.account(id, Tally { requests: 1, bytes: length, suspect, may_write });
+            self.sample_if_due(id, request, before);
         }
         self.end_request(id, result.ok());
         self.flush_later(id);

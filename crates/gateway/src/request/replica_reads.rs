@@ -6,6 +6,7 @@
 use std::mem;
 use std::time::Instant;
 
+use cotenant_commands::policy::StringUse;
 use cotenant_commands::{Action, Command, Flags, Keys, Names, glob, rewrite};
 use cotenant_pools::{Chase, Redirect};
 use cotenant_resp::{Encode, Frames, Lookups, Request};
@@ -67,14 +68,16 @@ impl Worker {
         }
         let (mut keys, mut are_chosen) = (Vec::new(), true);
         command.keys.for_each(request, |at| {
-            are_chosen &= rules
-                .patterns
-                .iter()
-                .any(|pattern| glob::matches(pattern.as_bytes(), request.arg(at)));
-            keys.push(request.arg(at));
+            let key = request.arg(at);
+            let is_hot = rules.hot_keys && tenant.hot.keys.has(key);
+            are_chosen &= is_hot || glob::matches_any(&rules.patterns, key);
+            are_chosen &= StringUse::of(&command).is_none() || !tenant.may_be_compressed(key);
+            keys.push(key);
         });
         let is_free = client.session.watch == Watch::None && client.session.tracking.is_none();
-        if !(are_chosen && is_free && reads_alike_everywhere(command)) {
+        if !(are_chosen && is_free && reads_alike_everywhere(command))
+            || tenant.is_for_cache(&client.session, &command, request)
+        {
             return false;
         }
         let since = self.now.checked_sub(rules.max_lag).max(writes.answered_by).unwrap_or(self.now);

@@ -113,6 +113,19 @@ impl Scope {
         request: Request,
         out: &mut Vec<u8>,
     ) -> Result<Translation, Stop> {
+        match self.translate_values(command, request, out)? {
+            Some(translation) => Ok(translation),
+            None => self.translate_names(command, request, out),
+        }
+    }
+
+    /// The same, with values as they are.
+    pub fn translate_names(
+        &self,
+        command: Command,
+        request: Request,
+        out: &mut Vec<u8>,
+    ) -> Result<Translation, Stop> {
         let names = match command.action {
             Action::Forward(names) | Action::Block(names) => names,
             _ if self.passes(command) => Names::Nowhere,

@@ -199,7 +199,7 @@ impl Worker {
                 worker.launch(id, run, Handler::Then(Box::new(arrive)), false);
             });
         }
-        self.account(id, Tally { requests, bytes: used, suspect: &input[..used] });
+        self.account(id, Tally { requests, bytes: used, suspect: &input[..used], may_write: &[] });
         Some(used)
     }
 
@@ -316,7 +316,7 @@ impl Worker {
             }
             with(move |worker| worker.deliver_all(id, ticket, [].into_iter())).await;
         });
-        self.account(id, Tally { requests, bytes: used, suspect: &input[..used] });
+        self.account(id, Tally { requests, bytes: used, suspect: &input[..used], may_write: &[] });
         Some(used)
     }
 

@@ -76,6 +76,11 @@ counters! {
     out_bytes,
     hits,
     misses,
+    /// Reads that shared another's request to the server, and those that the near cache answered.
+    coalesced_reads,
+    cached_reads,
+    /// By how much the values that were written had shrunk.
+    compression_saved_bytes,
     /// An estimate.
     server_time_ns,
     /// The sum over all requests in the histogram.

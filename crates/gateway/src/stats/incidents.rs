@@ -21,6 +21,7 @@ pub enum Limit {
     Command,
     ValueSize,
     Elements,
+    Collection,
     Login,
 }
 
@@ -38,6 +39,7 @@ impl Limit {
             Self::Command => "command",
             Self::ValueSize => "max_value",
             Self::Elements => "max_elements",
+            Self::Collection => "max_collection",
             Self::Login => "login",
         }
     }

@@ -41,7 +41,8 @@ impl Worker {
         }
         let (id, routes) =
             self.routes.iter().find(|(_, routes)| routes.pool.name == tenant.pool)?;
-        let policy = self.policies.prepare(&tenant.settings().policy, &self.shared.known_commands);
+        let policy =
+            self.policies.prepare(&self.shared.policy_of(tenant), &self.shared.known_commands);
         let local = Rc::new(LocalTenant::new(tenant.clone(), id, routes, policy));
         self.tenants.insert(tenant.id.clone(), local.clone());
         Some(local)

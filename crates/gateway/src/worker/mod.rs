@@ -65,6 +65,7 @@ pub struct Worker {
     woken_tasks: Vec<TaskId>,
 
     pub fair: Lanes,
+    pub hot: crate::hot::Hot,
     pub messaging: Messaging,
     pub journals: crate::moving::Journals,
     pub policies: crate::policy::Policies,
@@ -102,6 +103,7 @@ impl Worker {
             finished_clients: Vec::new(),
             woken_tasks: Vec::new(),
             fair: Lanes::default(),
+            hot: Default::default(),
             messaging: Messaging::default(),
             journals: Default::default(),
             policies: Default::default(),
@@ -117,6 +119,7 @@ impl Worker {
         let mut events = Events::with_capacity(1024);
         self.apply_directory();
         self.every(Duration::from_millis(100), Self::watch_backends);
+        self.every(crate::hot::TICK, Self::sum_up_samples);
         self.every(Duration::from_secs(1), Self::sweep_clients);
         self.every(Duration::from_secs(1), Self::check_nodes);
         self.every(Duration::from_secs(1), Self::keep_records);

@@ -2,18 +2,10 @@
 
 use cotenant_testkit::{Client, Cluster, Flavor, Pool, Replicated, Server, Value, eventually};
 
-use crate::rig::Rig;
+use crate::rig::{Rig, calls};
 
 fn reader(setting: &str) -> String {
     format!("[tenants.r]\npassword = 'secret-r'\npool = 'main'\n{setting}")
-}
-
-fn calls(server: &Server, command: &str) -> u64 {
-    let stats = server.client().run("INFO commandstats").text();
-    let count = stats
-        .split_once(&format!("cmdstat_{command}:calls="))
-        .and_then(|(_, rest)| rest.split(',').next());
-    count.map_or(0, |count| count.parse().unwrap())
 }
 
 fn until_read_from(replica: &Server, client: &mut Client, key: &str, expected: &str) {

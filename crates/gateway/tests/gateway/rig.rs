@@ -119,6 +119,15 @@ pub fn pool_config(port: u16, pool: &str, extra: &str) -> Config {
     Config::parse(Path::new("test.toml"), &text).unwrap()
 }
 
+/// How often the server has run a command.
+pub fn calls(server: &Server, command: &str) -> u64 {
+    let stats = server.client().run("INFO commandstats").text();
+    let count = stats
+        .split_once(&format!("cmdstat_{command}:calls="))
+        .and_then(|(_, rest)| rest.split(',').next());
+    count.map_or(0, |count| count.parse().unwrap())
+}
+
 /// Stores `count` keys `<prefix>0`, `<prefix>1` and so on.
 pub fn fill(client: &mut Client, prefix: &str, count: usize) {
     for start in (0..count).step_by(5000) {

@@ -1,5 +1,10 @@
 //! Policies, TTL rules and statistics, through a gateway in this process.
 
+mod coalescing;
+mod collections;
+mod compression;
+mod detection;
+mod near_cache;
 mod requests;
 #[allow(dead_code)]
 #[path = "../gateway/rig.rs"]

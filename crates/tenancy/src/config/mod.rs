@@ -7,6 +7,7 @@ mod billing;
 mod diagnostic;
 mod file;
 pub mod kafka;
+mod keys;
 mod policy;
 mod rates;
 mod replicas;
@@ -30,6 +31,7 @@ pub use alerts::{AlertKind, Alerts, Scans};
 pub use billing::{Billing, Price, Prices};
 pub use diagnostic::{Diagnostic, Source, parse_toml, suggest};
 use kafka::{KafkaSection, KafkaTenantSection};
+pub use keys::{Compression, NearCache};
 pub use policy::{Policy, TtlRule};
 pub use rates::Rates;
 pub use replicas::ReplicaReads;
@@ -39,7 +41,7 @@ pub use secrets::SecretSetting;
 pub use state::State;
 pub use tls::{ClientTls, KeyPair, PemFile, ServerTls, client_name};
 pub use tokens::Token;
-pub use values::{Endpoint, Placement, Verify, WhenFull, WhenOverRate};
+pub use values::{Codec, Endpoint, Placement, Verify, WhenFull, WhenOverRate};
 
 use crate::{ByteSize, Naming, PasswordHash, Secret, TenantId};
 

@@ -20,7 +20,11 @@ pub struct Policy {
     pub deny: Arc<[String]>,
     /// The first that matches a key applies. Empty if none would do anything.
     pub ttl: Arc<[TtlRule]>,
+    pub max_collection: Option<usize>,
     pub replica_reads: Option<super::ReplicaReads>,
+    pub never_coalesces: bool,
+    pub near_cache: super::NearCache,
+    pub compression: super::Compression,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -139,6 +143,10 @@ pub(super) fn resolve(
 
     Ok(Policy {
         replica_reads: super::replicas::resolve(source, own, tier)?,
+        never_coalesces: inherited!(coalesce_reads).is_some_and(|is_on| !is_on.get_ref()),
+        near_cache: super::keys::near_cache(source, own, tier)?,
+        compression: super::keys::compression(source, own, tier)?,
+        max_collection: inherited!(max_collection).map(|most| most.get_ref().get() as usize),
         max_value: inherited!(max_value).map(|size| *size.get_ref()),
         max_elements: inherited!(max_elements).map(|most| most.get_ref().get() as usize),
         allow: inherited!(allow_commands).map(names),

@@ -5,12 +5,15 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::file::{TenantSection, TierSection};
+use super::keys::patterns;
 use super::{Diagnostic, Source};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ReplicaReads {
     /// Globs. A read may go to a replica if each of its keys matches one.
     pub patterns: Vec<String>,
+    /// So may a read whose keys are hot.
+    pub hot_keys: bool,
     pub max_lag: Duration,
 }
 
@@ -40,11 +43,8 @@ pub(super) fn resolve(
         }
         lag => lag.map_or(Duration::from_secs(1), |lag| lag.get_ref().0),
     };
-    let patterns =
-        match own.replica_reads.as_ref().or(tier.replica_reads.as_ref()).map(|it| it.get_ref()) {
-            None | Some(KeyChoice::All(false)) => Vec::new(),
-            Some(KeyChoice::All(true)) => vec!["*".into()],
-            Some(KeyChoice::Matching(patterns)) => patterns.clone(),
-        };
-    Ok((!patterns.is_empty()).then_some(ReplicaReads { patterns, max_lag }))
+    let patterns = patterns(source, own.replica_reads.as_ref().or(tier.replica_reads.as_ref()))?;
+    let hot_keys = own.replica_hot_reads.as_ref().or(tier.replica_hot_reads.as_ref());
+    let hot_keys = hot_keys.is_some_and(|is_on| *is_on.get_ref());
+    Ok((hot_keys || !patterns.is_empty()).then_some(ReplicaReads { patterns, hot_keys, max_lag }))
 }

@@ -55,6 +55,14 @@ pub enum WhenOverRate {
     Reject,
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Codec {
+    #[default]
+    Lz4,
+    Zstd,
+}
+
+words!(Codec { "lz4" => Lz4, "zstd" => Zstd });
 words!(WhenOverRate { "slow" => Slow, "reject" => Reject });
 words!(WhenFull { "reject" => Reject, "evict" => Evict, "evict-volatile" => EvictVolatile });
 words!(Verify { "full" => Full, "ca" => Ca, "none" => None });

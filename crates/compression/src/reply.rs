@@ -1,0 +1,64 @@
+//! The replies that the original values would have given.
+
+use cotenant_resp::{Encode, Frame, Frames};
+
+use crate::unpack;
+
+/// A few bytes of request could otherwise ask for any amount.
+const LONGEST_REPLY: usize = 128 << 20;
+
+/// What a client wants of the values that the server has sent.
+pub enum Shown {
+    /// One value, or any other reply.
+    Value,
+    /// An array, with whether each of its values may be compressed.
+    Values(Vec<bool>),
+    Length,
+    /// As GETRANGE takes it.
+    Range(i64, i64),
+}
+
+impl Shown {
+    pub fn write(&self, reply: &[u8], out: &mut Vec<u8>) {
+        let Some(frame) = Frames::new(reply).next().filter(|frame| frame.error().is_none()) else {
+            return out.raw(reply);
+        };
+        let value = || unpack(frame.string().unwrap_or_default());
+        match self {
+            Self::Value => write_value(frame, out),
+            Self::Length => out.int(value().len() as i64),
+            Self::Range(first, last) => out.bulk(range(&value(), *first, *last)),
+            Self::Values(chosen) => {
+                let start = out.len();
+                out.raw(frame.header());
+                for (item, is_chosen) in frame.items().zip(chosen) {
+                    if *is_chosen {
+                        write_value(item, out)
+                    } else {
+                        out.raw(item.raw())
+                    }
+                    if out.len() - start > LONGEST_REPLY.max(reply.len()) {
+                        out.truncate(start);
+                        return out.error("ERR the values take over 128 MiB once decompressed");
+                    }
+                }
+            }
+        }
+    }
+}
+
+fn write_value(frame: Frame, out: &mut Vec<u8>) {
+    match frame.string().filter(|_| frame.kind() == b'$') {
+        Some(stored) => out.bulk(unpack(stored)),
+        None => out.raw(frame.raw()),
+    }
+}
+
+fn range(value: &[u8], first: i64, last: i64) -> &[u8] {
+    if first < 0 && last < 0 && first > last {
+        return &[];
+    }
+    let length = value.len() as i64;
+    let [first, last] = [first, last].map(|at| if at < 0 { (length + at).max(0) } else { at });
+    value.get(first as usize..(last.min(length - 1) + 1) as usize).unwrap_or_default()
+}

@@ -1,0 +1,66 @@
+//! `max_collection`, against a private server that keeps only the commands that fit.
+
+use cotenant_testkit::{Client, Flavor, Server, Value};
+use rand::prelude::*;
+
+use crate::rig::Rig;
+
+/// By the command that gives the length, which is also the key's name. `M` stands for a member.
+const REQUESTS: [(&str, &str); 5] = [
+    (
+        "HLEN",
+        "HSET K M 1 M 2,HMSET K M 1,HSETNX K M 1,HINCRBY K M 9007199254740993,HDEL K M M,\
+         HINCRBYFLOAT K M 0.5,HSETEX K EX 1000 FIELDS 2 M 1 M 2,HSETEX K FXX FIELDS 1 M 1",
+    ),
+    ("SCARD", "SADD K M M M,SADD K M,SREM K M M"),
+    (
+        "ZCARD",
+        "ZADD K 1 M 2 M,ZADD K XX CH 3 M,ZADD K NX INCR 1.5 M,ZINCRBY K 0.25 M,ZREM K M M,\
+         GEOADD K CH 1 2 M 3 4 M",
+    ),
+    ("LLEN", "LPUSH K M M,RPUSH K M,LPOP K 2"),
+    ("XLEN", "XADD K 1-* f M,XADD K NOMKSTREAM MAXLEN = 5 1-* f M,XTRIM K MAXLEN 2"),
+];
+
+#[test]
+fn a_command_is_refused_exactly_if_it_would_pass_the_limit_and_is_otherwise_unchanged() {
+    let rig = Rig::with(Flavor::Redis8, "[tenants.m]\npassword = 'secret-m'\nmax_collection = 5");
+    let oracle = Server::start(Flavor::Redis8);
+    let (rng, mut refusals) = (&mut StdRng::seed_from_u64(5), 0);
+    let (mut ours, mut theirs) = (rig.login("m"), oracle.client());
+    for step in 0..1500 {
+        if step == 750 {
+            _ = (ours.run("HELLO 3"), theirs.run("HELLO 3"));
+        }
+        let (key, templates) = *REQUESTS.choose(rng).unwrap();
+        let words = templates.split(',').choose(rng).unwrap().split(' ').map(|word| match word {
+            "K" => key.into(),
+            "M" => format!("m{}", rng.random_range(0..9)),
+            word => word.into(),
+        });
+        let line = words.collect::<Vec<_>>().join(" ");
+        let requests = match rng.random_range(0..4) {
+            0 => vec!["MULTI".into(), line, "EXEC".into()],
+            1 => vec![format!("EVAL return(redis.pcall(unpack(ARGV))) 0 {line}")],
+            _ => vec![line],
+        };
+        let run = |client: &mut Client| -> Value {
+            client.pipeline(requests.iter().map(|it| it.split(' ').collect())).pop().unwrap()
+        };
+        let length = |client: &mut Client| client.run(&format!("{key} {key}")).int();
+        theirs.run(&format!("COPY {key} before REPLACE"));
+        let (reply, expected) = (run(&mut ours), run(&mut theirs));
+        if length(&mut theirs) > 5 {
+            let error = format!("{reply:?}");
+            assert!(error.contains("quota exceeded: max_collection is 5"), "{requests:?}: {error}");
+            theirs.ok(&format!("RENAME before {key}"));
+            refusals += 1;
+        } else {
+            assert_eq!(reply, expected, "{requests:?}");
+        }
+        assert_eq!(length(&mut ours), length(&mut theirs));
+    }
+    assert!(refusals > 100);
+    assert_eq!(rig.gateway.status().incidents.refusals["max_collection"], refusals);
+    assert_eq!(ours.run("SADD HLEN m"), theirs.run("SADD HLEN m"));
+}
