@@ -48,6 +48,11 @@ pub trait Backend {
 
     fn sleep(&mut self, delay: Duration) -> impl Future<Output = ()>;
 
+    /// Tells these servers from those that the key was on before a move, whose cursors differ.
+    fn placement(&self) -> u64 {
+        0
+    }
+
     /// Is told of each member of a bucket that the next batch may write.
     fn will_write(&mut self, _bucket: &[u8], _member: &[u8]) {}
 

@@ -111,14 +111,17 @@ impl<B: Backend> Session<'_, B> {
             }
             at += 2;
         }
-        let mut position = Position::decode(cursor, view.layout);
+        // A move changes the order of a bucket's members, as other buckets would.
+        let generation = view.layout.generation + 37 * self.backend.placement();
+        let stamp = Layout { generation, ..view.layout };
+        let mut position = Position::decode(cursor, stamp);
         position.bucket %= view.layout.buckets;
         let replies = self.ask(view.layout, &[position.question(self.kind, &options)]).await?;
         let page = self.members_in(position.advance(&replies[0])?, has_values)?;
         let next = match position.bucket {
             bucket if bucket == view.layout.buckets => 0,
             _ if view.is_plain() => position.cursor,
-            _ => position.encode(view.layout),
+            _ => position.encode(stamp),
         };
         Ok(encoded(|out| {
             out.array(2);

@@ -1,5 +1,5 @@
 //! Which gateway runs a job: the one that its record names. Another takes over once that one has
-//! left the fleet. A gateway sends nothing for a job unless its copy of the record is recent.
+//! left the fleet. A gateway sends nothing for a job unless its copy of the state is recent.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -65,7 +65,8 @@ impl Shared {
                     it.runner_seen_at = Instant::now();
                 }
                 let is_free = runner.is_none() || it.runner_seen_at.elapsed() > TAKEOVER;
-                if is_free && running < MOST_RUNNING && self.can_reach(&it.job) {
+                let is_known = self.directory().tenants.contains_key(&it.job.tenant);
+                if is_free && is_known && running < MOST_RUNNING {
                     it.turn =
                         Some(tokio::spawn(self.clone().take_turn(it.job.clone(), it.version)));
                     running += 1;
@@ -89,7 +90,7 @@ impl Shared {
             }
         }
         let reported = Mutex::new((job.progress.phase.clone(), Instant::now()));
-        let turn = Arc::new(Turn { shared: self.clone(), job, reported });
+        let turn = Turn { shared: self.clone(), job, reported };
         let (outcome, progress) = turn.work().await;
         let Job { id, tenant, state, .. } = &turn.job;
         let conclude = |job: &mut Job| {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use cotenant_jobs::job::{Job, Kind, Order, Progress, Request, State, Status, Work};
+use cotenant_jobs::job::{Job, Kind, Order, Request, Status, Work};
 use cotenant_jobs::keys::Purge;
 use cotenant_jobs::keys::split::{self, KeyName, Record, Stage, Survey};
 use cotenant_jobs::{Error, Pace, Result};
-use cotenant_pools::state::{self, Change, Place};
+use cotenant_pools::state::{self, Change};
 use cotenant_tenancy::TenantId;
 use serde::{Deserialize, Serialize};
 
@@ -126,28 +126,6 @@ impl Jobs {
         // So that of two jobs that start at once, one fails.
         let touch = Change::put(SPLIT, &name, stored.version, &stored.value);
         self.add(tenant, Work::Merge { key, is_for_move }, pace, Some(touch)).await
-    }
-
-    /// Erases the keys and functions of a tenant that is no longer served, and ends its other jobs.
-    pub async fn erase_tenant(&self, tenant: &TenantId, place: Place) -> Result<Status> {
-        self.refresh().await?;
-        let (work, mut same) = (Work::Erase(place), None);
-        for job in self.unfinished(tenant) {
-            if job.work == work {
-                same = Some(self.status(&job));
-            } else if !matches!(job.work, Work::Erase(_)) {
-                let end = |job: &mut Job| {
-                    (job.state, job.progress) = (State::Cancelled, Progress::at("cancelled"));
-                    job.note("cancelled, since the tenant has been removed");
-                    Ok(())
-                };
-                self.0.change_job(&job.id, end).await?;
-            }
-        }
-        match same {
-            Some(status) => Ok(status),
-            None => self.add(tenant, work, Pace::default(), None).await,
-        }
     }
 
     async fn add(

@@ -4,42 +4,29 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_jobs::job::{Ending, Job, Progress, State, Turn as _, Work};
+use cotenant_jobs::job::{Ending, Progress, State, Turn as _, Work};
 use cotenant_jobs::keys::Purge;
 use cotenant_jobs::keys::split::{self, Goal, KeyName, Record, Stage};
 use cotenant_jobs::{Error, Keyspace, Pace, Result};
-use cotenant_pools::state::Place;
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
 
 use super::runner::Turn;
 use super::unavailable;
-use crate::shared::Shared;
 use crate::split::{SPLIT, record_name};
 use crate::tenant::Tenant;
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
-impl Shared {
-    /// Whether this gateway's file has what the job works on.
-    pub(super) fn can_reach(&self, job: &Job) -> bool {
-        match &job.work {
-            Work::Erase(place) => self.directory().pools.contains_key(&place.pool),
-            _ => self.directory().tenants.contains_key(&job.tenant),
-        }
-    }
-}
-
 impl Turn {
     /// With its last progress, if that has not been reported.
-    pub async fn work(self: &Arc<Self>) -> (Result<Ending>, Option<Progress>) {
+    pub async fn work(&self) -> (Result<Ending>, Option<Progress>) {
         let (is_undoing, latest) = (self.job.state == State::Cancelling, Mutex::new(None));
         let outcome = match &self.job.work {
             Work::Split { key, watch_ms } => self.on_split_key(key, Goal::Split, *watch_ms).await,
             Work::Merge { key, .. } => self.on_split_key(key, Goal::Whole, 0).await,
             _ if is_undoing => Ok(Ending::Undone),
             Work::Purge(purge) => self.in_steps(self.purge(purge, &latest), &latest).await,
-            Work::Erase(place) => self.in_steps(self.erase(place, &latest), &latest).await,
         };
         (outcome, latest.into_inner())
     }
@@ -111,40 +98,6 @@ impl Turn {
         };
         let last = purge.run(&mut self.reach().await?.1, tell).await?;
         tell(&last);
-        Ok(())
-    }
-
-    /// A gateway that has been frozen must not erase a new tenant of the same name.
-    async fn erase(
-        self: &Arc<Self>,
-        place: &Place,
-        latest: &Mutex<Option<Progress>>,
-    ) -> Result<()> {
-        let (shared, Job { tenant, pace, progress, .. }) = (&self.shared, &self.job);
-        shared.jobs().refresh().await?;
-        let pool = shared.directory().pools.get(&place.pool).cloned();
-        let pool = pool.ok_or_else(|| unavailable("the pool is not in this gateway's file"))?;
-        let turn = self.clone();
-        let is_due = move || {
-            let is_served = turn.shared.directory().tenants.contains_key(&turn.job.tenant);
-            turn.shared.is_up_to_date() && turn.pace().is_some() && !is_served
-        };
-        if !is_due() {
-            return Err(unavailable("the tenant is still served"));
-        }
-        let keyspace = Keyspace::new(pool.servers.clone(), tenant, place.layout, place.naming);
-        let mut keyspace = keyspace.at_pace(*pace).minding_latency().under(Arc::new(is_due));
-        let tell = |erased| {
-            *latest.lock() =
-                Some(Progress { done: progress.done + erased, ..Progress::at("erasing") });
-        };
-        keyspace.purge(tell).await?;
-        keyspace.purge_libraries().await?;
-        for (name, record) in shared.store.list::<Record>(SPLIT) {
-            if record.value.tenant == *tenant {
-                shared.store.remove(SPLIT, &name, record.version).await.map_err(unavailable)?;
-            }
-        }
         Ok(())
     }
 }

@@ -1,10 +1,12 @@
 //! A split key's way to its servers, on a worker's shared links.
 
+use std::cell::RefCell;
 use std::rc::Rc;
 use std::time::Duration;
 
 use cotenant_pools::{Chase, Redirect};
-use cotenant_resp::{Frames, Protocol};
+use cotenant_resp::{Encode, Frame, Frames, Protocol};
+use cotenant_scripts::Sha;
 use cotenant_split::{Backend, Batch, Error};
 use futures_channel::oneshot;
 
@@ -22,6 +24,32 @@ const PLAIN_NANOS: u64 = 1000;
 /// So few plain commands do not wait for the tenant's turn, since timing them would cost more.
 const FEW_COMMANDS: u32 = 8;
 
+thread_local! {
+    /// The few that `cotenant_split` has.
+    static SCRIPTS: RefCell<Vec<(Vec<u8>, Sha)>> = const { RefCell::new(Vec::new()) };
+}
+
+/// A server takes longer to hash one of the scripts than to run it.
+fn add_briefly(command: Frame, to: &mut Commands) {
+    let mut words = command.items();
+    let is_script = words.next().and_then(Frame::string) == Some(b"EVAL");
+    let Some(text) = words.next().and_then(Frame::string).filter(|_| is_script) else {
+        return to.add_encoded(command.raw());
+    };
+    let sha = SCRIPTS.with_borrow_mut(|known| {
+        let at = known.iter().position(|(other, _)| other == text).unwrap_or_else(|| {
+            known.push((text.into(), Sha::of(text)));
+            known.len() - 1
+        });
+        known[at].1
+    });
+    to.count += 1;
+    to.bytes.array(command.items().count());
+    to.bytes.bulk("EVALSHA");
+    to.bytes.bulk(sha.as_bytes());
+    to.bytes.raw(words.rest());
+}
+
 pub struct Links {
     tenant: Rc<LocalTenant>,
     client: Option<ClientId>,
@@ -32,15 +60,16 @@ impl Links {
         Self { tenant, client }
     }
 
-    /// The nodes work at the same time.
+    /// The nodes work at the same time. A script that a server does not know yet runs after the rest.
     pub async fn scatter(&mut self, batch: &Batch) -> Result<Vec<u8>, Failure> {
         let nodes = self.nodes_for(batch.slots.clone()).await?;
         let mut parts = Vec::<(NodeId, Commands)>::new();
         for (node, command) in nodes.iter().zip(batch.commands.iter()) {
-            match parts.iter_mut().find(|(of, _)| of == node) {
-                Some((_, part)) => part.add_encoded(command.raw()),
-                None => parts.push((*node, Commands { bytes: command.raw().into(), count: 1 })),
-            }
+            let at = parts.iter().position(|(of, _)| of == node).unwrap_or_else(|| {
+                parts.push((*node, Commands::default()));
+                parts.len() - 1
+            });
+            add_briefly(command, &mut parts[at].1);
         }
         let (tenant, manner) = (&self.tenant, (batch.protocol, batch.scripts > 0));
         let Some((here, own)) = parts.pop() else { return Ok(Vec::new()) };
@@ -65,7 +94,13 @@ impl Links {
         let (mut replies, mut deadline) = (Vec::new(), None);
         for (node, command) in nodes.iter().zip(batch.commands.iter()) {
             let reply = unread.iter_mut().find(|(of, _)| *of == node).and_then(|(_, it)| it.next());
-            let reply = reply.ok_or(Failure::MayHaveRun)?.raw();
+            let repeated;
+            let mut reply = reply.ok_or(Failure::MayHaveRun)?.raw();
+            if reply.starts_with(b"-NOSCRIPT") {
+                let whole = Commands { bytes: command.raw().into(), count: 1 };
+                repeated = send(tenant, *node, whole, manner).await.or(Err(Failure::MayHaveRun))?;
+                reply = &repeated;
+            }
             if !(tenant.is_on_cluster && Redirect::starts(reply)) {
                 replies.extend(reply);
                 continue;
@@ -123,6 +158,10 @@ impl Backend for Links {
 
     async fn sleep(&mut self, delay: Duration) {
         sleep(delay).await;
+    }
+
+    fn placement(&self) -> u64 {
+        self.tenant.standing.lock().epoch
     }
 
     async fn keep_going(&mut self, held_bytes: usize) -> Result<(), Error> {

@@ -12,7 +12,6 @@
 mod request;
 mod status;
 
-use cotenant_pools::state::Place;
 use cotenant_tenancy::TenantId;
 use serde::{Deserialize, Serialize};
 
@@ -62,8 +61,6 @@ pub enum Work {
     },
     /// Its database is the stored one.
     Purge(Purge),
-    /// All that a tenant has left in a place.
-    Erase(Place),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -171,7 +168,7 @@ impl Job {
     pub fn split_key(&self) -> Option<&KeyName> {
         match &self.work {
             Work::Split { key, .. } | Work::Merge { key, .. } => Some(key),
-            Work::Purge(_) | Work::Erase(_) => None,
+            Work::Purge(_) => None,
         }
     }
 
@@ -193,7 +190,7 @@ impl Job {
             State::Paused => Order::Resume,
             _ => return Vec::new(),
         };
-        let is_past_undoing = self.progress.phase == FREEING || matches!(self.work, Work::Erase(_));
+        let is_past_undoing = self.progress.phase == FREEING;
         [first].into_iter().chain((!is_past_undoing).then_some(Order::Cancel)).collect()
     }
 
@@ -206,14 +203,11 @@ impl Job {
         };
         if state != self.state {
             if !self.orders().contains(&order) {
-                return Err(Error::Failed(match (self.state, &self.work) {
-                    (State::Running | State::Paused, Work::Erase(_)) => {
-                        "the erasure of a removed tenant cannot be cancelled".into()
-                    }
-                    (State::Running | State::Paused, _) => {
+                return Err(Error::Failed(match self.state {
+                    State::Running | State::Paused => {
                         "the key has been switched already, so this cannot be cancelled".into()
                     }
-                    (state, _) => format!("the job is {}", state.name()),
+                    state => format!("the job is {}", state.name()),
                 }));
             }
             (self.state, self.obstacle) = (state, None);

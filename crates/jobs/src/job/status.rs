@@ -15,7 +15,7 @@ pub struct Status {
     pub kind: Kind,
     pub tenant: TenantId,
     pub db: Option<u8>,
-    /// A key or a pattern, with bytes that are not UTF-8 replaced. `None` for all of the tenant.
+    /// A key or a pattern, with bytes that are not UTF-8 replaced. A move has none.
     pub key: Option<String>,
     pub key_hex: Option<String>,
     pub state: State,
@@ -59,7 +59,6 @@ impl Status {
                     if matches!(purge.scope, Scope::Members(_)) { "members" } else { "keys" };
                 (Kind::Purge, Some((purge.database, purge.name.clone())), unit)
             }
-            Work::Erase(_) => (Kind::Purge, None, "keys"),
         };
         let happening =
             |it: &super::Event| Happening { at: time(it.at_ms), event: it.event.clone() };
