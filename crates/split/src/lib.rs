@@ -30,7 +30,7 @@ mod whole;
 
 pub use backend::{Backend, Batch, Error, Result};
 pub use call::{Call, Treatment, is_own_cursor, treatment};
-pub use manifest::{Kind, LEASE, Session, Split};
+pub use manifest::{Kind, LEASE, STUB_FIELD, Session, Split};
 pub use names::parts_prefix;
 pub use transfer::{Goal, Member, Phase, Progress, Shape, Standing, Transfer, Walk};
 pub use volley::{Landing, Outcome, Shot, Volley};

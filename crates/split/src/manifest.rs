@@ -31,6 +31,8 @@ pub const LEASE: Duration = Duration::from_millis(250);
 /// Longer than a key stays closed for a holder that has died.
 const PATIENCE: Duration = Duration::from_secs(10);
 pub(crate) const FORMAT: &str = "1";
+/// Of the stub's one entry.
+pub const STUB_FIELD: &str = "cotenant-split";
 
 const SCRIPT: &str = concat!(
     "#!lua flags=allow-oom\n",
@@ -150,7 +152,7 @@ impl Split {
         backend: &mut impl Backend,
     ) -> Result<Option<Self>> {
         let reply = backend.send(&Batch::one("XRANGE", key, &["0-1", "0-1"])).await?;
-        let marker = || first(&reply).ok()?.item(0)?.item(1)?.field("cotenant-split")?.text();
+        let marker = || first(&reply).ok()?.item(0)?.item(1)?.field(STUB_FIELD)?.text();
         let Some(id) = marker().and_then(|id| u64::from_str_radix(id, 16).ok()) else {
             return Ok(None);
         };

@@ -19,7 +19,7 @@ use crate::names::{Layout, Names};
 use crate::point::is_add_flag;
 use crate::{Backend, Bytes, Call, Error, Kind, Session, Split, encoded};
 
-/// For so many volleys after one that inserted or missed, all writes are probed at once.
+/// For so many volleys after an insert, or a removal that missed, the like are probed at once.
 const WARY_VOLLEYS: u8 = 8;
 
 /// The names and slots of one layout's buckets, ready to be sent.
@@ -43,7 +43,8 @@ impl Targets {
 /// What earlier volleys have found. It decides only how many round trips the next ones take.
 #[derive(Default)]
 pub(crate) struct Habits {
-    wary_for: AtomicU8,
+    /// Of puts, and of removals.
+wary_for: [AtomicU8; 2],
     /// A bucket had more members than a volley can remove.
     is_roomy: AtomicBool,
 }
@@ -101,14 +102,14 @@ pub struct Volley {
     targets: Arc<Targets>,
     shots: Vec<Shot>,
     removals: usize,
-    is_wary: bool,
+    is_wary: [bool; 2],
 }
 
 impl Split {
     /// `None` while requests must go by `Session::execute`.
     pub fn volley(&self, now: Instant) -> Option<Volley> {
         let (view, targets) = self.open_buckets(now)?;
-        let is_wary = self.habits.wary_for.load(Relaxed) > 0;
+        let is_wary = self.habits.wary_for.each_ref().map(|volleys| volleys.load(Relaxed) > 0);
         Some(Volley { view, targets, shots: Vec::new(), removals: 0, is_wary })
     }
 }
@@ -154,7 +155,10 @@ impl Volley {
             effect,
             lookup,
             member_at: member_at as u8,
-            is_probed: if matches!(effect, Put | Remove) { self.is_wary } else { lookup.is_none() },
+            is_probed: match effect {
+Put | Remove => self.is_wary[usize::from(effect == Remove)],
+Read | Update => lookup.is_none(),
+},
             is_measured: effect == Remove && self.removals == 0,
         })
     }
@@ -191,7 +195,7 @@ impl Volley {
         lanes: &mut [Frames<'a>],
         now: Instant,
     ) -> Landing<&'a [u8]> {
-        let (is_timely, mut has_doubted) = (now < self.view.good_until, false);
+        let (is_timely, mut has_doubted) = (now < self.view.good_until, [None; 2]);
         let (mut length, mut has_removed) = (0, false);
         let judge = |shot: &Shot| {
             let lane = &mut lanes[usize::from(shot.lane)];
@@ -213,7 +217,7 @@ impl Volley {
                 is_proven = items.next().is_some_and(is_sentinel);
             } else if matches!(shot.effect, Effect::Put | Effect::Remove) {
                 let has_found = shot.effect.has_found(reply);
-                has_doubted |= !has_found;
+                *has_doubted[usize::from(shot.effect == Effect::Remove)].get_or_insert(false) |= !has_found;
                 has_removed |= has_found && shot.effect == Effect::Remove;
                 is_proven |= has_found && is_timely;
             }
@@ -221,11 +225,14 @@ impl Volley {
         };
         let outcomes = self.shots.iter().map(judge).collect();
         let Habits { wary_for, is_roomy } = &split.habits;
-        let before = wary_for.load(Relaxed);
-        let wary = if has_doubted { WARY_VOLLEYS } else { before.saturating_sub(1) };
-        if wary != before && self.shots.iter().any(|shot| shot.effect != Effect::Read) {
-            wary_for.store(wary, Relaxed);
-        }
+        for (wary_for, has_doubted) in wary_for.iter().zip(has_doubted) {
+    // Workers share these, so they are written only when they change.
+    match (has_doubted, wary_for.load(Relaxed)) {
+        (Some(true), ..WARY_VOLLEYS) => wary_for.store(WARY_VOLLEYS, Relaxed),
+        (Some(false), left @ 1..) => wary_for.store(left - 1, Relaxed),
+        _ => {}
+    }
+}
         if self.removals > 0 && is_roomy.load(Relaxed) != (length > Self::MOST_SHOTS) {
             is_roomy.store(length > Self::MOST_SHOTS, Relaxed);
         }

@@ -143,7 +143,7 @@ impl<B: Backend> Session<'_, B> {
     async fn walk(&mut self, copy: &mut Copy) -> Result<()> {
         let ([source, target], mut members) = (copy.sides(), Vec::new());
         let (mut position, options) = (copy.position, [b"COUNT".into(), digits(copy.page)]);
-        for _ in 0..(copy.source.buckets.max(copy.target.layout.buckets) / 16).min(16) {
+        for _ in 0..(copy.source.buckets.max(copy.target.layout.buckets) / 8).min(32) {
             if position.bucket < copy.source.buckets {
                 let replies =
                     self.ask(copy.source, &[position.question(self.kind, &options)]).await?;

@@ -41,7 +41,7 @@ impl Shape {
         }
         let needed = (members / BUCKET_MEMBERS).max(bytes / BUCKET_BYTES).max(FEWEST_BUCKETS);
         let buckets = needed.next_power_of_two().min(Layout::MOST_BUCKETS as u64);
-        Self { buckets, page: by_bytes.clamp(1, 500) }
+        Self { buckets, page: by_bytes.clamp(1, 250) }
     }
 }
 
