@@ -8,6 +8,8 @@ use cotenant_commands::{Command, Flags};
 use cotenant_resp::{Encode, Frame, Frames, Request, parse_int};
 use cotenant_tenancy::DATABASES;
 
+use crate::keyspace::PARTS;
+
 /// The bytes in one of the pages by which a string's changes are noted.
 pub(crate) const PAGE_BYTES: u64 = 4096;
 pub(crate) const PENDING: &[u8] = b"pending:";
@@ -132,6 +134,11 @@ impl Journal {
         }
     }
 
+    /// Notes a write to a member of a split key's bucket, which is named without the tenant's prefix.
+    pub fn note_part(&mut self, bucket: &[u8], member: &[u8]) {
+        self.add((PARTS, bucket.to_vec()), Change::members([member]));
+    }
+
     /// Notes a mirrored read of this key that the target answered differently.
     pub fn note_difference(&mut self, database: u8, name: &[u8]) {
         if database < DATABASES && self.differing.len() < 10_000 {
@@ -247,7 +254,7 @@ fn encode_key((database, name): &Key, more_fields: usize, out: &mut Vec<u8>) {
 }
 
 fn decode_key(fields: &mut Frames) -> Option<Key> {
-    let database = u8::try_from(fields.next()?.int()?).ok().filter(|it| *it < DATABASES)?;
+    let database = u8::try_from(fields.next()?.int()?).ok().filter(|it| *it <= PARTS)?;
     Some((database, fields.next()?.string()?.to_vec()))
 }
 

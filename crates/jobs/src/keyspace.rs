@@ -6,6 +6,7 @@ use std::sync::Arc;
 use cotenant_pools::{Client, Pool};
 use cotenant_resp::{Commands, Encode, Frame, Frames};
 use cotenant_snapshot::ServerVersion;
+use cotenant_split::parts_prefix;
 use cotenant_tenancy::config::{Endpoint, Topology};
 use cotenant_tenancy::slots::slot_of;
 use cotenant_tenancy::{DATABASES, KeyLayout, Namespace, Naming, TenantId};
@@ -18,6 +19,9 @@ use crate::{Error, Pace, Result};
 /// The stored number of each database that the tenant sees.
 pub type Databases = [u8; DATABASES as usize];
 pub const UNSWAPPED: Databases = [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15];
+
+/// In place of a database, for the parts of split keys. A move copies them as it does other keys.
+pub(crate) const PARTS: u8 = DATABASES;
 
 /// Says whether this process may still do a job. Another may have taken over from one that froze.
 pub type Lease = Arc<dyn Fn() -> bool + Send + Sync>;
@@ -89,16 +93,21 @@ impl Keyspace {
     }
 
     pub(crate) fn stored(&self, database: u8, name: &[u8]) -> Vec<u8> {
+        if database == PARTS {
+            return [&parts_prefix(&self.namespace), name].concat();
+        }
         [self.namespace.database(self.databases[usize::from(database)]).stored(), name].concat()
     }
 
     /// The inverse of `stored`, for a key in one of the server's own databases.
     pub(crate) fn locate<'a>(&self, found_in: u8, stored: &'a [u8]) -> Option<(u8, &'a [u8])> {
         let candidates = if self.is_exclusive() { found_in..found_in + 1 } else { 0..DATABASES };
-        candidates.into_iter().find_map(|database| {
+        let own = candidates.into_iter().find_map(|database| {
             let prefix = self.namespace.database(*self.databases.get(usize::from(database))?);
             Some((database, stored.strip_prefix(prefix.stored())?))
-        })
+        });
+        let part = || stored.strip_prefix(&parts_prefix(&self.namespace)[..]);
+        own.or_else(|| Some((PARTS, part().filter(|_| !self.is_exclusive())?)))
     }
 
     /// For a key that `locate` does not find. Leaving it behind would lose data.
@@ -106,7 +115,7 @@ impl Keyspace {
         let (pool, name) = (&self.pool.name, String::from_utf8_lossy(stored));
         Error::Failed(format!(
             "the key {name:?} on pool {pool} is in none of the tenant's databases, and cannot be \
-             copied. If it is a part of a split key, merge that first"
+             copied"
         ))
     }
 
@@ -130,6 +139,10 @@ impl Keyspace {
     pub(crate) async fn call(&mut self, database: u8, batch: &Batch) -> Result<Replies> {
         if batch.is_empty() {
             return Ok(Replies::default());
+        } else if database == PARTS && self.is_exclusive() {
+            let why = "an exclusive pool cannot hold the parts of a split key that has no record: \
+                       run `key split` on that key, and move the tenant again";
+            return Err(Error::Failed(why.into()));
         }
         self.pacer.wait().await;
         let sent_at = Instant::now();

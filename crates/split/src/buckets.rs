@@ -13,7 +13,7 @@ use cotenant_resp::{Frame, Frames};
 
 use crate::backend::{first, int_of};
 use crate::manifest::{Changes, Opening, Patience, View};
-use crate::names::Layout;
+use crate::names::{Layout, SHELF};
 use crate::{Backend, Batch, Bytes, Error, Result, Session, digits};
 
 const ALIGN: &str = include_str!("../lua/align.lua");
@@ -302,7 +302,9 @@ impl<B: Backend> Session<'_, B> {
     fn add_op(&mut self, batch: &mut Batch, way: Way, bucket: usize, op: &Op) -> bool {
         let name = self.names.bucket(way.layout, bucket);
         if op.effect != Effect::Read {
+            // The shelf is named even when it is not in use, or a copy of it could go stale.
             self.backend.will_write(&name, &op.args[op.member]);
+            self.backend.will_write(&[&name, SHELF.as_bytes()].concat(), &op.args[op.member]);
         }
         if way.door.is_none() && op.effect != Effect::Update {
             batch.add(op.verb, &name, &op.args);

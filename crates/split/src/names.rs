@@ -16,6 +16,8 @@ use cotenant_tenancy::slots::{SLOTS, slot_of, tag_for};
 
 use crate::Bytes;
 
+pub(crate) const SHELF: &str = ":shelf";
+
 /// What the names of a tenant's parts start with. The rest is the same in every placement.
 pub fn parts_prefix(namespace: &Namespace) -> Bytes {
     [&namespace.roots()[1][..], b"split"].concat()
@@ -94,7 +96,7 @@ impl Names {
     /// The bucket, its shelf and its journal.
     pub fn bucket_keys(&self, layout: Layout, bucket: usize) -> [Bytes; 3] {
         let name = self.bucket(layout, bucket);
-        ["", ":shelf", ":journal"].map(|suffix| [&name, suffix.as_bytes()].concat())
+        ["", SHELF, ":journal"].map(|suffix| [&name, suffix.as_bytes()].concat())
     }
 
     /// Steps of the golden ratio cover the slots evenly, however many are taken.

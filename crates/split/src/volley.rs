@@ -44,7 +44,7 @@ impl Targets {
 #[derive(Default)]
 pub(crate) struct Habits {
     /// Of puts, and of removals.
-wary_for: [AtomicU8; 2],
+    wary_for: [AtomicU8; 2],
     /// A bucket had more members than a volley can remove.
     is_roomy: AtomicBool,
 }
@@ -156,9 +156,9 @@ impl Volley {
             lookup,
             member_at: member_at as u8,
             is_probed: match effect {
-Put | Remove => self.is_wary[usize::from(effect == Remove)],
-Read | Update => lookup.is_none(),
-},
+                Put | Remove => self.is_wary[usize::from(effect == Remove)],
+                Read | Update => lookup.is_none(),
+            },
             is_measured: effect == Remove && self.removals == 0,
         })
     }
@@ -217,7 +217,8 @@ Read | Update => lookup.is_none(),
                 is_proven = items.next().is_some_and(is_sentinel);
             } else if matches!(shot.effect, Effect::Put | Effect::Remove) {
                 let has_found = shot.effect.has_found(reply);
-                *has_doubted[usize::from(shot.effect == Effect::Remove)].get_or_insert(false) |= !has_found;
+                *has_doubted[usize::from(shot.effect == Effect::Remove)].get_or_insert(false) |=
+                    !has_found;
                 has_removed |= has_found && shot.effect == Effect::Remove;
                 is_proven |= has_found && is_timely;
             }
@@ -226,13 +227,13 @@ Read | Update => lookup.is_none(),
         let outcomes = self.shots.iter().map(judge).collect();
         let Habits { wary_for, is_roomy } = &split.habits;
         for (wary_for, has_doubted) in wary_for.iter().zip(has_doubted) {
-    // Workers share these, so they are written only when they change.
-    match (has_doubted, wary_for.load(Relaxed)) {
-        (Some(true), ..WARY_VOLLEYS) => wary_for.store(WARY_VOLLEYS, Relaxed),
-        (Some(false), left @ 1..) => wary_for.store(left - 1, Relaxed),
-        _ => {}
-    }
-}
+            // Workers share these, so they are written only when they change.
+            match (has_doubted, wary_for.load(Relaxed)) {
+                (Some(true), ..WARY_VOLLEYS) => wary_for.store(WARY_VOLLEYS, Relaxed),
+                (Some(false), left @ 1..) => wary_for.store(left - 1, Relaxed),
+                _ => {}
+            }
+        }
         if self.removals > 0 && is_roomy.load(Relaxed) != (length > Self::MOST_SHOTS) {
             is_roomy.store(length > Self::MOST_SHOTS, Relaxed);
         }

@@ -2,6 +2,7 @@
 
 mod differential;
 mod jobs;
+mod moves;
 mod purge;
 mod rig;
 mod split_keys;

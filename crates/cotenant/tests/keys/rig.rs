@@ -80,7 +80,7 @@ impl Gateway {
 pub struct Rig<P> {
     pub gateways: [Gateway; 2],
     pub pool: P,
-    _dir: TempDir,
+    pub dir: TempDir,
 }
 
 impl Rig<Server> {
@@ -124,7 +124,7 @@ impl<P: Pool> Rig<P> {
             });
             gateway
         });
-        Self { gateways, pool, _dir: dir }
+        Self { gateways, pool, dir }
     }
 
     pub fn logins(&self, tenant: &str) -> [Client; 2] {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use cotenant_jobs::migration::{Gateways, Place};
-use cotenant_jobs::{Journal, Lease, Result};
+use cotenant_jobs::{Journal, Lease, Pace, Result};
 use cotenant_pools::Client;
 use cotenant_pools::state::{self, Change, PLACEMENT};
 use cotenant_tenancy::KeyLayout;
@@ -148,6 +148,10 @@ impl Migration<Job> {
 impl Gateways for Migration<Job> {
     fn lease(&self) -> Lease {
         self.writer.runner.lease()
+    }
+
+    async fn merge_split_keys(&self, pace: Pace) -> Result<()> {
+        self.shared.merge_split_keys(&self.id, pace).await
     }
 
     async fn start_journals(&self) -> Result<()> {

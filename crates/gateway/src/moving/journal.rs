@@ -203,6 +203,15 @@ impl Worker {
         }
     }
 
+    /// For members that are about to be written, each with the stored name of its bucket.
+    pub fn note_buckets(&mut self, tenant: &Tenant, written: &[[Vec<u8>; 2]]) {
+        if !written.is_empty() && tenant.gates.has(Gate::Journal) {
+            let journal = self.journals.0.entry(tenant.id.clone()).or_default();
+            let start = cotenant_split::parts_prefix(&tenant.namespace).len();
+            written.iter().for_each(|[bucket, member]| journal.note_part(&bucket[start..], member));
+        }
+    }
+
     /// What a blocked client has popped and never received goes back to where it was.
     pub fn note_put_back(
         &mut self,

@@ -25,6 +25,7 @@ mod listing;
 mod mirror;
 mod registry;
 mod runner;
+mod split_keys;
 mod steps;
 
 use std::sync::Arc;

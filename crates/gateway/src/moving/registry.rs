@@ -143,6 +143,14 @@ impl<W: Writer> Registry for Migration<W> {
         there.chain(reserving.flat_map(|(id, _)| id.parse())).find(|id| *id != self.id)
     }
 
+    fn job_in_the_way(&self) -> Option<String> {
+        self.shared.job_in_the_way(&self.id)
+    }
+
+    fn split_keys(&self) -> usize {
+        self.shared.jobs().live_splits(&self.id).len()
+    }
+
     fn record(&self) -> Record {
         self.stored(MOVE).value
     }

@@ -53,11 +53,13 @@ fn add_briefly(command: Frame, to: &mut Commands) {
 pub struct Links {
     tenant: Rc<LocalTenant>,
     client: Option<ClientId>,
+    /// During a move: the buckets and members that the next batch writes.
+    written: Vec<[Vec<u8>; 2]>,
 }
 
 impl Links {
     pub fn new(tenant: Rc<LocalTenant>, client: Option<ClientId>) -> Self {
-        Self { tenant, client }
+        Self { tenant, client, written: Vec::new() }
     }
 
     /// The nodes work at the same time. A script that a server does not know yet runs after the rest.
@@ -119,8 +121,9 @@ impl Links {
         while gates.is_held() && gates.has(Gate::Command) {
             sleep(Chase::LONGEST_PAUSE).await;
         }
-        let tenant = self.tenant.clone();
+        let (tenant, written) = (self.tenant.clone(), std::mem::take(&mut self.written));
         with(move |worker| {
+            worker.note_buckets(&tenant, &written);
             if !worker.is_current(&tenant) {
                 return Err(Failure::NotSent);
             }
@@ -158,6 +161,12 @@ impl Backend for Links {
 
     async fn sleep(&mut self, delay: Duration) {
         sleep(delay).await;
+    }
+
+    fn will_write(&mut self, bucket: &[u8], member: &[u8]) {
+        if self.tenant.gates.has(Gate::Journal) {
+            self.written.push([bucket.into(), member.into()]);
+        }
     }
 
     fn placement(&self) -> u64 {

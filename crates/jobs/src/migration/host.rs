@@ -5,7 +5,7 @@ use std::time::Duration;
 use cotenant_tenancy::{ByteSize, TenantId, config};
 
 use super::{Place, Record};
-use crate::{Databases, Journal, Lease, Result};
+use crate::{Databases, Journal, Lease, Pace, Result};
 
 /// What any gateway can answer, whichever of them runs the job.
 pub trait Registry: Send + Sync {
@@ -30,6 +30,15 @@ pub trait Registry: Send + Sync {
     /// Another tenant that is on this exclusive pool, is being moved to it, or has a copy there.
     fn other_tenant_on(&self, pool: &str) -> Option<TenantId>;
 
+    /// The id of a split, merge or purge of the tenant's that has not ended.
+    fn job_in_the_way(&self) -> Option<String> {
+        None
+    }
+
+    fn split_keys(&self) -> usize {
+        0
+    }
+
     /// The local copy, or the default if there is none. It is asked for often.
     fn record(&self) -> Record;
 
@@ -45,6 +54,11 @@ pub trait Registry: Send + Sync {
 pub trait Gateways: Registry {
     /// It ends before another gateway can take the job over. `update` fails once it has.
     fn lease(&self) -> Lease;
+
+    /// Returns once the tenant has no split key.
+    fn merge_split_keys(&self, _pace: Pace) -> impl Future<Output = Result<()>> + Send {
+        async { Ok(()) }
+    }
 
     /// Starts journals on all gateways, empty. Every write that runs after it has returned is
     /// noted, a blocked client's too.

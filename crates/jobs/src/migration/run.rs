@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cotenant_tenancy::KeyLayout;
 use tokio::time::sleep;
 
 use super::mover::{Mover, Stop, save};
@@ -128,6 +129,9 @@ async fn pass_preflight(host: &impl Gateways, job: &mut Move) -> Result<(), Stop
     let found = unless_aborted(host, check(host, &job.to, &job.options, Depth::Whole)).await?;
     if let Some(refusal) = found.refusal() {
         return Err(Error::Failed(refusal).into());
+    }
+    if job.to.layout == KeyLayout::Bare {
+        unless_aborted(host, host.merge_split_keys(job.options.pace)).await?;
     }
     (job.progress.keys, job.obstacle) = (found.keys, None);
     save(host, job, |record| {

@@ -2,11 +2,13 @@
 //!
 //! The feed is read first. So a gateway's write that it reports is in the journal read next, or
 //! in the one before. Any other is a *stray*: an expiry, or a writer that bypasses the gateways.
+//! For the parts of split keys, journals have only the members of buckets, and the feed has the rest.
 
 use std::collections::{BTreeSet, HashSet};
 
 use super::feed::Reported;
 use crate::journal::{Key, PENDING};
+use crate::keyspace::PARTS;
 use crate::{Change, Error, Journal, Result};
 
 /// Big hashes with expiring fields. Any beyond these are walked whenever a field expires.
@@ -46,8 +48,10 @@ impl Watch {
         mut journal: Journal,
         visible: &[u8],
     ) -> Observed {
-        let unprefixed =
-            |(database, name): Key| Some((database, name.strip_prefix(visible)?.into()));
+        let unprefixed = |(database, name): Key| match database {
+            PARTS => Some((database, name)),
+            _ => Some((database, name.strip_prefix(visible)?.into())),
+        };
         let mut noted = HashSet::new();
         for (key, change) in journal.take_keys() {
             if let Some(key) = unprefixed(key) {
@@ -61,7 +65,9 @@ impl Watch {
             Observed { mirrored_reads: journal.mirrored_reads, ..Observed::default() };
         for (databases, name) in located {
             let keys: Vec<_> = databases.iter().map(|it| (*it, name.clone())).collect();
-            if could_be_scripts {
+            // A tenant's scripts cannot reach a part.
+            let is_part = databases.contains(&PARTS);
+            if could_be_scripts && !is_part {
                 keys.into_iter().for_each(|key| self.backlog.add(key, Change::Whole));
             } else if !keys.iter().any(is_noted) {
                 for key in &keys {
@@ -69,7 +75,9 @@ impl Watch {
                     let change = if is_expiry { Change::members([]) } else { Change::Whole };
                     self.backlog.add(key.clone(), change);
                 }
-                observed.strays.extend(keys.into_iter().filter(|_| !journal.is_incomplete));
+                observed
+                    .strays
+                    .extend(keys.into_iter().filter(|_| !journal.is_incomplete && !is_part));
             }
         }
 

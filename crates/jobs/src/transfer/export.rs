@@ -10,7 +10,9 @@ use cotenant_snapshot::payload::Payload;
 use cotenant_snapshot::{Kind, Writer};
 
 use super::Totals;
+use super::split_keys::is_stub;
 use crate::collections::{ListWalk, MemberWalk, StoredKey};
+use crate::keyspace::PARTS;
 use crate::migration::Side;
 use crate::reader::Reader;
 use crate::values::{Item, Value, opened};
@@ -48,6 +50,9 @@ pub async fn export(
         for item in items {
             if !seen.insert(hashers.each_ref().map(|it| it.hash_one((database, &item.name)))) {
                 continue;
+            } else if database == PARTS {
+                totals.bytes += item.bytes;
+                continue;
             }
             let name = [source.namespace.channels().visible(), &item.name].concat();
             let (expires_at_ms, bytes, short_name) =
@@ -82,7 +87,34 @@ enum Read {
     Opaque(Vec<u8>, u16),
 }
 
-async fn read(source: &mut Keyspace, database: u8, item: Item) -> Result<Read> {
+/// A split key that is merged or given other buckets meanwhile is read again.
+async fn read(source: &mut Keyspace, database: u8, mut item: Item) -> Result<Read> {
+    let (name, mut was_no_stub) = (item.name.clone(), false);
+    loop {
+        let found = read_as_stored(source, database, item).await?;
+        if !matches!(&found, Read::Contents(Contents::Stream(stream)) if is_stub(stream)) {
+            return Ok(found);
+        }
+        let failed =
+            |source: &Keyspace, why| Error::Failed(format!("key {}: {why}", source.show(&name)));
+        let contents = match source.find_split(&source.stored(database, &name)).await {
+            Ok(Some(split)) => source.read_split(&split).await,
+            // A stream of the tenant's own can look like a stub.
+            Ok(None) if std::mem::replace(&mut was_no_stub, true) => return Ok(found),
+            Ok(None) => Err(Error::KeyChanged),
+            Err(error) => Err(error),
+        };
+        match contents {
+            Err(Error::KeyChanged) => {
+                item = source.measure(database, vec![name.clone()]).await?.remove(0)
+            }
+            Err(Error::Failed(why)) => return Err(failed(source, why)),
+            contents => return contents.map(Read::Contents),
+        }
+    }
+}
+
+async fn read_as_stored(source: &mut Keyspace, database: u8, item: Item) -> Result<Read> {
     let mut items = [item];
     if items[0].value == Value::Unread {
         match in_parts(source, database, &items[0]).await {

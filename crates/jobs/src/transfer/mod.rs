@@ -2,6 +2,7 @@
 
 mod export;
 mod import;
+mod split_keys;
 
 pub use export::{Exported, export};
 pub use import::{Existing, Import};

@@ -141,6 +141,17 @@ pub(super) async fn check(
         max_memory: host.max_memory(),
     };
     findings.extend(situation.findings());
+    if let Some(job) = host.job_in_the_way() {
+        let text = format!("job {job} is working on the tenant's keys: let it end, or cancel it");
+        findings.push(Finding::refusal("job", text));
+    }
+    if let count @ 1.. = host.split_keys()
+        && target.is_exclusive()
+    {
+        let text =
+            format!("an exclusive pool cannot hold split keys, so they are merged first ({count})");
+        findings.push(Finding::warning("split_keys", text));
+    }
     findings.sort_by_key(|finding| !finding.is_refusal);
     Ok(Preflight {
         expected_ms: situation.expected_time().as_millis() as u64,

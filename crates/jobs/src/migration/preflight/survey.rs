@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::facts::Facts;
 use crate::collections::MemberWalk;
-use crate::keyspace::Batch;
+use crate::keyspace::{Batch, PARTS};
 use crate::values::{Item, Value};
 use crate::versions::has_field_expiry;
 use crate::{Cursor, Error, Keyspace, Result};
@@ -59,7 +59,7 @@ pub(super) async fn survey(
         for (database, names) in keys {
             let mut items = source.measure(database, names).await?;
             items.retain(|item| item.value != Value::Absent);
-            survey.databases.insert(database);
+            survey.databases.extend((database != PARTS).then_some(database));
             survey.keys += items.len() as u64;
             survey.bytes += items.iter().map(|item| item.bytes).sum::<u64>();
             if sought.is_any() {
