@@ -6,6 +6,7 @@
 mod answer;
 mod audit;
 mod caller;
+mod closing;
 mod config;
 mod guard;
 mod health;
@@ -96,7 +97,7 @@ impl Admin {
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> std::io::Result<()> {
         match (self.tls.clone(), guard::router(self, routes())) {
-            (None, routes) => axum::serve(listener, routes).with_graceful_shutdown(stop).await,
+            (None, routes) => closing::serve_until(listener, routes, stop).await,
             (Some(tls), routes) => {
                 axum::serve(tls::TlsPort::new(listener, tls), routes)
                     .with_graceful_shutdown(stop)
