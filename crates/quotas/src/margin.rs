@@ -1,5 +1,7 @@
 //! How far a tenant is from each limit, and what follows from that.
 
+use cotenant_pools::PRESSURE;
+
 /// The limit that a tenant has reached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -11,8 +13,6 @@ pub enum Cause {
 
 /// From this part of a limit on, a tenant is measured key by key.
 const NEAR: f64 = 0.7;
-/// Below this part of `maxmemory`, nobody is held back.
-const PRESSURE: f64 = 0.8;
 /// The rest of `maxmemory` is left for buffers and for writes in flight.
 const CEILING: f64 = 0.95;
 /// Under pressure, a tenant may hold this many times what is still free. So the largest stop

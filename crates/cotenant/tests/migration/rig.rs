@@ -61,7 +61,7 @@ impl Rig {
             let process = rig
                 ._processes
                 .push_mut(Process::spawn(serve.args(["serve", "--config"]).arg(path).stderr(log)));
-            assert!(process.wait_for_port(admin_port));
+            assert!(process.wait_for_port(admin_port) && process.wait_for_port(port));
             for (id, _) in tenants {
                 let serves = || !matches!(rig.login(index, id).run("EXISTS k"), Value::Error(_));
                 eventually("the tenant is served", serves);

@@ -41,7 +41,8 @@ impl Placer {
                         Some(!unknown.is_empty() && is_first_start.unwrap_or_else(is_empty));
                 }
                 let is_up = self.store.problem().is_none();
-                let circumstances = Some((basis.clone(), is_up, unknown.clone()));
+                let reserved = (!unknown.is_empty()).then(|| self.reserved_pools());
+                let circumstances = Some((basis.clone(), is_up, unknown.clone(), reserved));
                 if !unknown.is_empty() && (tried != circumstances || Instant::now() >= next_try) {
                     let place = |can_agree| {
                         self.place(&plan, unknown.clone(), is_first_start != Some(false), can_agree)
@@ -148,11 +149,15 @@ impl Placer {
             *survey.occupants.entry(located.place.pool.clone()).or_default() += 1;
         }
 
-        for pool in self.reserved.get().into_iter().flat_map(|reserved| reserved(&self.store)) {
+        for pool in self.reserved_pools() {
             *survey.occupants.entry(pool).or_default() += 1;
         }
         survey.is_blind = can_be_elsewhere && self.store.is_blind();
         survey
+    }
+
+    fn reserved_pools(&self) -> Vec<String> {
+        self.reserved.get().map(|reserved| reserved(&self.store)).unwrap_or_default()
     }
 
     /// Writes the records and markers that are missing or old. False if any marker was.
