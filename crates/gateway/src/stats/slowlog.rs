@@ -109,9 +109,10 @@ impl SlowLog {
 
 impl Worker {
     /// Of runs that end together, those that cannot be slow in themselves were only held up. They
-    /// are left out if another is to blame, and otherwise the first stands for all.
+    /// are left out if another is to blame, and otherwise the first stands for all. Each
+    /// comes with its duration, and whether it is known to have been held up.
     #[cold]
-    pub(super) fn log_slow(&self, id: ClientId, mut slow: Vec<(Excerpt, u64)>) {
+    pub(super) fn log_slow(&self, id: ClientId, mut slow: Vec<(Excerpt, u64, bool)>) {
         let client = &self.clients[id];
         let Some(tenant) = &client.session.tenant else { return };
         let command = |excerpt: &Excerpt| {
@@ -119,20 +120,21 @@ impl Worker {
             self.shared.known_commands.get(str::from_utf8(&name).ok()?)
         };
         // Logins hold passwords.
-        slow.retain(|(request, _)| !command(request).is_some_and(|c| c.flags.has(Flags::NO_AUTH)));
-        let is_suspect = |(request, _): &(Excerpt, u64)| {
+        slow.retain(|(request, ..)| !command(request).is_some_and(|c| c.flags.has(Flags::NO_AUTH)));
+        let is_suspect = |(request, ..): &(Excerpt, u64, bool)| {
             command(request).is_none_or(|c| c.cost.class != CostClass::STEADY || c.name == "exec")
         };
         if slow.iter().any(is_suspect) {
             slow.retain(is_suspect)
         } else {
+            slow.retain(|(.., is_held_up)| !is_held_up);
             slow.truncate(1)
         }
 
         let share = GATEWAY_ENTRIES / self.directory.tenants.len().max(1);
         let name = &client.session.name;
         let (count, entries) = &mut *tenant.stats.slowlog.entries.lock();
-        for (request, duration_us) in slow {
+        for (request, duration_us, _) in slow {
             entries.truncate(share.clamp(LENGTHS.0, LENGTHS.1) - 1);
             entries.push_front(SlowEntry {
                 id: *count,

@@ -20,6 +20,8 @@ struct Timing {
     arrived_at: Instant,
     started_at: Instant,
     suspect: Excerpt,
+    /// One that started with it has already been found slow.
+    is_held_up: bool,
 }
 
 impl Worker {
@@ -49,6 +51,7 @@ impl Worker {
                     arrived_at: client.read_at,
                     started_at: self.now,
                     suspect: Excerpt::of(suspect),
+                    is_held_up: false,
                 }),
             },
         }
@@ -64,12 +67,13 @@ impl Worker {
         tenant.counts.out_bytes.add(sent_bytes as u64);
         tenant.counts.errors.add(errors.into());
 
-        let mut slow = Vec::new();
+        let (mut slow, mut slow_start) = (Vec::new(), None);
         while let Some(done) = timings.front().filter(|run| client.outbox.is_past(run.ticket)) {
             tenant.counts.observe_latency(micros(done.arrived_at, self.now), done.requests.into());
             let taken_us = micros(done.started_at, self.now);
             if taken_us >= tenant.stats.slowlog.threshold_us() {
-                slow.push((done.suspect, taken_us));
+                slow.push((done.suspect, taken_us, done.is_held_up));
+                slow_start = Some(done.started_at);
             }
             timings.pop_front();
         }
@@ -77,6 +81,8 @@ impl Worker {
             timings.shrink_to(4);
         }
         if !slow.is_empty() {
+            let behind = timings.iter_mut().take_while(|run| Some(run.started_at) == slow_start);
+            behind.for_each(|run| run.is_held_up = true);
             self.log_slow(id, slow);
         }
     }
