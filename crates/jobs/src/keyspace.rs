@@ -32,6 +32,8 @@ pub struct Keyspace {
     pub(crate) tenant: TenantId,
     pub(crate) namespace: Arc<Namespace>,
     pub(crate) databases: Databases,
+    /// Globs of the keys whose values may be stored compressed.
+    pub(crate) compressed: Vec<String>,
     pub(crate) pacer: Pacer,
     /// Of its primaries, without repeats, once `learn_versions` has run.
     pub(crate) versions: Vec<ServerVersion>,
@@ -47,6 +49,7 @@ impl Keyspace {
             tenant: tenant.clone(),
             namespace: Namespace::new(tenant, naming, layout).into(),
             databases: UNSWAPPED,
+            compressed: Vec::new(),
             pacer: Pacer::new(Pace::default()),
             versions: Vec::new(),
             lease: None,

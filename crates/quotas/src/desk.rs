@@ -8,6 +8,7 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::Notify;
 
 use crate::Account;
+use crate::large::LargeKeys;
 use crate::outage::Outage;
 
 /// What a tenant may write before the pool's servers have been heard from.
@@ -20,6 +21,7 @@ pub(crate) struct Desk {
     pub newcomers: Mutex<Vec<Arc<Account>>>,
     /// Those that have been charged or refused since the last round. Idle ones cost nothing.
     pub active: Mutex<Vec<Arc<Account>>>,
+    pub large_keys: Mutex<LargeKeys>,
     pub is_urged: AtomicBool,
     pub bell: Notify,
     /// The most credit in bytes that any one tenant has, to keep servers below `maxmemory`.
@@ -37,6 +39,7 @@ impl Desk {
             roster: Mutex::default(),
             newcomers: Mutex::default(),
             active: Mutex::default(),
+            large_keys: Mutex::default(),
             is_urged: false.into(),
             bell: Notify::new(),
             share: FIRST_SHARE.into(),

@@ -22,6 +22,7 @@ mod charge;
 mod check;
 mod desk;
 mod drift;
+mod large;
 mod ledger;
 mod margin;
 mod outage;

@@ -91,6 +91,12 @@ impl Quotas {
         office.desk.urge();
     }
 
+    /// For each pool, one tenant's largest keys among those that sweeps have met since last time.
+    pub fn take_large_keys(&self) -> Vec<(TenantId, Vec<Vec<u8>>)> {
+        let offices = self.offices.lock();
+        offices.values().filter_map(|office| office.desk.large_keys.lock().take()).collect()
+    }
+
     /// Whether some of the pool's memory cannot be measured at the moment.
     pub fn is_blind_to(&self, pool: &str) -> bool {
         self.offices.lock().get(pool).is_some_and(|Office { desk, .. }| {

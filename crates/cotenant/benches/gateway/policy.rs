@@ -10,6 +10,8 @@ use crate::quantile;
 const LISTS: &str = "deny_commands = ['@dangerous']\nmax_value = '1mb'\nmax_elements = 1000";
 const TTLS: &str = "default_ttl = '1h'\nmax_ttl = '1d'\nttl_jitter = '10%'";
 
+const VALUES: &str = "max_collection = 1000000\ncompress = true";
+
 const COMMANDS: [(&str, usize); 4] = [
     ("GET s:__rand_int__", 320_000),
     ("SET s:__rand_int__ v", 160_000),
@@ -19,12 +21,20 @@ const COMMANDS: [(&str, usize); 4] = [
 
 pub fn compare() {
     let server = &mut Server::start(Flavor::Redis8);
-    let proxies = [("No policy", ""), ("Lists and limits", LISTS), ("TTL rules", TTLS)]
-        .map(|(name, settings)| Proxy::cotenant_with(&*server, name, 1, settings));
+    let proxies = [
+        ("No policy", ""),
+        ("Lists and limits", LISTS),
+        ("TTL rules", TTLS),
+        ("`max_collection` and `compress`", VALUES),
+    ]
+    .map(|(name, settings)| Proxy::cotenant_with(&*server, name, 1, settings));
     println!("\nCPU in microseconds per request at depth 64: the gateway's (the server's)\n");
-    println!("| | {} |\n|---|---|---|---|", proxies.each_ref().map(|proxy| proxy.name).join(" | "));
+    println!(
+        "| | {} |\n|---|---|---|---|---|",
+        proxies.each_ref().map(|proxy| proxy.name).join(" | ")
+    );
     for (command, requests) in COMMANDS {
-        let mut samples = [const { [Vec::new(), Vec::new()] }; 3];
+        let mut samples = [const { [Vec::new(), Vec::new()] }; 4];
         for _ in 0..5 {
             for (proxy, samples) in proxies.iter().zip(&mut samples) {
                 let mut times = || [proxy.process.cpu_time(), server.process().cpu_time()];

@@ -92,6 +92,27 @@ fn advice_names_the_large_tenant_and_a_drain_empties_the_pool() {
 }
 
 #[test]
+fn compressed_values_survive_a_move_an_export_and_an_import() {
+    let [a, b] = [Flavor::Redis8; 2].map(Server::start);
+    let rig = Rig::start(&[("a", &a), ("own", &b)], &[("zip", "a"), ("plain", "a")]);
+    let (mut client, text, mut packed) = (rig.login(0, "zip"), "text ".repeat(1000), Vec::new());
+    eventually("the value is compressed", || {
+        client.call(&["SET", "k", &text]);
+        packed = a.client().run("GET tenant:zip:k").bytes().to_vec();
+        packed.len() < 100
+    });
+    client.call(&[b"SET", &b"lookalike"[..], &packed]);
+    let expected = Value::bulks([text.as_bytes(), &packed]);
+    rig.migrate(1, "zip --to own").exits(0, "");
+    assert_eq!(rig.login(1, "zip").run("MGET k lookalike"), expected);
+    rig.run(1, "tenant export zip zip.rdb").exits(0, "");
+    for tenant in ["plain", "zip"] {
+        rig.run(0, &format!("tenant import {tenant} zip.rdb --merge")).exits(0, "");
+        assert_eq!(rig.login(0, tenant).run("MGET k lookalike"), expected);
+    }
+}
+
+#[test]
 fn an_export_loads_in_a_plain_server_and_in_another_tenant() {
     let (pool, mut plain) = (Server::start(Flavor::Valkey9), Server::start(Flavor::Redis62));
     let rig = Rig::start(&[("a", &pool)], &[("acme", "a"), ("copy", "a")]);

@@ -38,7 +38,8 @@ impl Outcome {
 }
 
 impl Rig {
-    /// A pool whose name starts with `own` is exclusive. Each tenant is given with its pool.
+    /// A pool whose name starts with `own` is exclusive, and the tenant `zip` compresses. Each
+    /// tenant is given with its pool.
     pub fn start(pools: &[(&str, &dyn Pool)], tenants: &[(&str, &str)]) -> Self {
         let mut text = String::new();
         for (name, pool) in pools {
@@ -47,6 +48,7 @@ impl Rig {
         }
         for (id, pool) in tenants {
             text += &format!("[tenants.{id}]\npassword = 'secret'\npool = '{pool}'\n");
+            text += &format!("compress = {}\n", *id == "zip");
         }
         let (dir, ports) = (TempDir::new().unwrap(), [free_port(), free_port()]);
         let mut rig = Self { ports, _processes: Vec::new(), dir };

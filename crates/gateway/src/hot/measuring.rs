@@ -57,7 +57,15 @@ impl Worker {
     fn known_big_keys(&mut self) -> Vec<(Rc<LocalTenant>, Name)> {
         let directory = self.directory.clone();
         let exists = |id: &_| directory.tenants.contains_key(id);
-        let due = self.shared.findings.sizes.lock().take_due(self.now, KEYS, exists);
+        let mut due = self.shared.findings.sizes.lock().take_due(self.now, KEYS, exists);
+        for (id, stored) in self.shared.quotas.take_large_keys() {
+            let Some(tenant) = directory.tenants.get(&id) else { continue };
+            let located = stored.iter().filter_map(|key| tenant.namespace.locate(key));
+            due.extend(located.filter_map(|(physical, key)| {
+                let database = tenant.databases().logical(physical)?;
+                Some((id.clone(), Name { database, key: key.into() }))
+            }));
+        }
         let local = |(id, name)| Some((self.local_tenant(&directory.tenants[&id])?, name));
         due.into_iter().filter_map(local).collect()
     }

@@ -115,6 +115,11 @@ impl<W: Writer> Registry for Migration<W> {
         Ok(std::array::from_fn(|logical| tenant.databases().physical(logical as u8)))
     }
 
+    fn compressed(&self) -> Vec<String> {
+        let policy = self.current().map(|(tenant, _)| self.shared.policy_of(&tenant));
+        policy.unwrap_or_default().compression.stored_patterns
+    }
+
     fn max_memory(&self) -> Option<ByteSize> {
         self.current().ok()?.0.settings().max_memory
     }

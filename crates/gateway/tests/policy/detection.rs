@@ -55,6 +55,14 @@ fn keys_are_ranked_by_bytes_and_by_size_and_growth() {
         small.key == b"small" && wide.key == b"wide" && (bytes_each - 1e5).abs() < 2e4
     });
 
+    rig.server.client().run("SETRANGE tenant:a-b@2:untouched 11000000 x");
+    eventually("a key that nobody uses is announced", || {
+        rig.gateway.key_events().iter().any(|event| {
+            (event.kind, event.tenant.as_str(), event.db, &event.key[..])
+                == (KeyEventKind::Big, "a-b", 2, b"untouched")
+        })
+    });
+
     let value = "v".repeat(200);
     eventually("a growing hash is announced", || {
         let write = |n: u64| ["HSET", "cart", &n.to_string(), &value].map(String::from).into();
@@ -68,7 +76,7 @@ fn keys_are_ranked_by_bytes_and_by_size_and_growth() {
     assert!(cart().unwrap().kind == "hash" && cart().unwrap().bytes > 200 * added);
     let status = rig.gateway.status();
     assert!(status.tenants[0].peaks.biggest_key_bytes > 200 * added);
-    assert_eq!(status.tenants[1].peaks.biggest_key_bytes, 0);
+    assert_eq!(status.tenants[2].peaks.biggest_key_bytes, 0);
     client.run("DEL cart");
     eventually("it is forgotten", || cart().is_none());
 }

@@ -20,6 +20,11 @@ pub trait Registry: Send + Sync {
 
     fn max_memory(&self) -> Option<ByteSize>;
 
+    /// Globs of the keys whose values may be stored compressed.
+    fn compressed(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     fn pool(&self, name: &str) -> Option<config::Pool>;
 
     fn pool_names(&self) -> Vec<String>;

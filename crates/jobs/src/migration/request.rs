@@ -48,6 +48,7 @@ pub struct Whereabouts {
     pub address: String,
     pub databases: Databases,
     pub max_memory_bytes: Option<u64>,
+    pub compressed: Vec<String>,
 }
 
 impl Whereabouts {
@@ -59,6 +60,7 @@ impl Whereabouts {
             address: host.pool(&place.pool).as_ref().map(address_of).unwrap_or_default(),
             databases: host.databases().await?,
             max_memory_bytes: host.max_memory().map(|quota| quota.0),
+            compressed: host.compressed(),
             place,
         })
     }
@@ -72,6 +74,8 @@ impl Whereabouts {
             return Err(Error::Failed(why));
         }
         let pool = Pool::start(pool, settings, "cotenant-transfer");
-        Ok(Keyspace::new(pool, tenant, *layout, *naming).with_databases(self.databases))
+        let mut keyspace = Keyspace::new(pool, tenant, *layout, *naming);
+        keyspace.compressed = self.compressed.clone();
+        Ok(keyspace.with_databases(self.databases))
     }
 }

@@ -5,6 +5,8 @@ use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 
+use cotenant_commands::glob::matches_any;
+use cotenant_compression::unpack;
 use cotenant_snapshot::contents::{Contents, Members, Stream, StreamId};
 use cotenant_snapshot::payload::Payload;
 use cotenant_snapshot::{Kind, Writer};
@@ -60,6 +62,11 @@ pub async fn export(
             let (body, rdb_version) = match read(source, database, item).await? {
                 Read::Gone => continue,
                 Read::Opaque(body, rdb_version) => (body, rdb_version),
+                Read::Contents(Contents::String(text))
+                    if matches_any(&source.compressed, &name) =>
+                {
+                    (Contents::String(unpack(&text).into()).encode(RDB_VERSION), RDB_VERSION)
+                }
                 Read::Contents(contents) => {
                     if matches!(contents, Contents::Stream(_)) && contents.packs_differently() {
                         awkward.push(source.show(&short_name));

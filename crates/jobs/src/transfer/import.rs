@@ -2,6 +2,8 @@
 
 use std::io::Read;
 
+use cotenant_commands::glob::matches_any;
+use cotenant_compression::{MARK, pack};
 use cotenant_resp::Commands;
 use cotenant_snapshot::contents::{Contents, Members};
 use cotenant_snapshot::{Key, Kind, Reader};
@@ -129,7 +131,14 @@ impl<'a> Import<'a> {
             let Some((name, payload)) = name.zip(reader.value()) else { continue };
             (database, count) = (key.db as u8, count + 1);
             let is_big = key.cost.reported > BIG_BYTES;
-            let contents = if is_big { payload.contents().map_err(unreadable)? } else { None };
+            let may_need_wrapping = matches_any(&self.target.compressed, &key.name);
+            let contents = (is_big || may_need_wrapping).then(|| payload.contents());
+            let contents = match contents.transpose().map_err(unreadable)?.flatten() {
+                Some(Contents::String(text)) if may_need_wrapping && text.starts_with(MARK) => {
+                    Some(Contents::String(pack(&text, None).into()))
+                }
+                contents => contents.filter(|_| is_big),
+            };
             if let Some(contents) = contents {
                 self.write_in_parts(database, name, &key, contents).await?;
                 continue;

@@ -9,6 +9,7 @@ use super::watch::ALL_TENANTS;
 use super::{Accountant, owner};
 use crate::Amount;
 use crate::amount::Count;
+use crate::large::LargeKeys;
 use crate::pace::{Budget, Load};
 use crate::servers::{Servers, Walk};
 
@@ -128,6 +129,9 @@ impl Accountant {
             let book = owner(&mut self.books, key).expect("the others were left out");
             // The feed does not tell of consumer groups.
             book.note_measured(key, size.as_ref());
+            if let Some(size) = size.as_ref().filter(|size| LargeKeys::is_large(size.bytes)) {
+                self.desk.large_keys.lock().note(&book.account.id, key, size.bytes);
+            }
             if let (Some(size), Some((count, _))) = (size, &mut book.sweeping) {
                 count.add(self.servers.shard_of(key), size.bytes, size.ttl.is_some());
             }
