@@ -3,10 +3,10 @@
 //! Stored format: the hash `cotenant:tenants` has a field for each tenant that has used SWAPDB or
 //! CONFIG SET. Its value is `1 <database map> <event classes>`, where 1 is the format's version.
 //! While a flush runs, the field `<tenant> flush` has the stored number of the database, or 16,
-//! and then the run id of the server that took the note.
+//! then the run id of the server that took the note, and the name of the gateway that wrote it.
 
 use std::cell::Cell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -54,12 +54,32 @@ impl Stored {
     }
 }
 
+#[derive(Clone)]
+pub struct FlushNote {
+    pub database: u8,
+    pub run_id: String,
+    pub gateway: String,
+}
+
+impl FlushNote {
+    fn encode(&self) -> String {
+        format!("{} {} {}", self.database, self.run_id, self.gateway)
+    }
+
+    fn decode(text: &str) -> Option<Self> {
+        let mut words = text.split(' ').map(String::from);
+        let mut word = || words.next().unwrap_or_default();
+        Some(Self { database: word().parse().ok()?, run_id: word(), gateway: word() })
+    }
+}
+
 /// The records of one pool, as last read or written by this gateway.
 #[derive(Default)]
 pub struct Records {
     pub by_tenant: HashMap<String, Stored>,
-    /// The database, and the run id.
-    pub flushes: HashMap<String, (u8, String)>,
+    pub flushes: HashMap<String, FlushNote>,
+    /// Tenants that this gateway has let go on although the server may have a note of theirs.
+    pub void_flushes: HashSet<String>,
     /// Counts this gateway's writes, so that a read which they overtook is ignored.
     writes: u64,
     is_loaded: bool,
@@ -87,14 +107,22 @@ pub async fn store(tenant: &Rc<LocalTenant>, stored: Stored) -> Result<(), Stop>
 /// Notes that a flush of this stored database begins, or that none runs.
 pub async fn note_flush(tenant: &Rc<LocalTenant>, database: Option<u8>) -> Result<(), Stop> {
     let field = format!("{}{FLUSH}", tenant.id);
-    let run_id = keeper_run_id(tenant).await;
-    let note = match database {
-        Some(database) => Commands::one(&["HSET", KEY, &field, &format!("{database} {run_id}")]),
+    let (run_id, routes, id) = (keeper_run_id(tenant).await, tenant.routes, tenant.id.to_string());
+    let gateway = with(move |worker| {
+        // It stays so unless the server answers.
+        worker.routes[routes].pool.records.lock().void_flushes.insert(id);
+        worker.shared.name.clone()
+    })
+    .await;
+    let note = database.map(|database| FlushNote { database, run_id, gateway });
+    let command = match &note {
+        Some(note) => Commands::one(&["HSET", KEY, &field, &note.encode()]),
         None => Commands::one(&["HDEL", KEY, &field]),
     };
-    write(tenant, note, move |records, id| {
+    write(tenant, command, move |records, id| {
+        records.void_flushes.remove(&id);
         records.flushes.remove(&id);
-        records.flushes.extend(database.map(|database| (id, (database, run_id))));
+        records.flushes.extend(note.map(|note| (id, note)));
     })
     .await
 }
@@ -174,10 +202,7 @@ async fn synchronize(pool: &Pool, client: &mut Client, shared: &Shared) -> Resul
     let decoded = all.pairs().try_for_each(|(field, value): (Frame, Frame)| {
         let (field, value) = (field.text()?, value.text()?);
         match field.strip_suffix(FLUSH) {
-            Some(id) => {
-                let (database, run_id) = value.split_once(' ').unwrap_or((value, ""));
-                flushes.insert(id.to_owned(), (database.parse().ok()?, run_id.to_owned()));
-            }
+            Some(id) => _ = flushes.insert(id.to_owned(), FlushNote::decode(value)?),
             None => _ = found.insert(field.to_owned(), Stored::decode(value)?),
         }
         Some(())

@@ -11,7 +11,7 @@ use cotenant_commands::{Command, Flags};
 use cotenant_resp::Request;
 
 use super::Name;
-use super::window::{LEAST_GAP, Window};
+use super::window::{LEAST_GAP, Window, gap_for};
 use crate::client::ClientId;
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
@@ -148,7 +148,7 @@ impl Worker {
         let mut windows = Vec::with_capacity(active.len());
         active.retain(|tenant| {
             let (hot, window) = (&tenant.hot, tenant.hot.window.take());
-            hot.countdown.restart(window.gap_for_next_tick(of_worker));
+            hot.countdown.restart(gap_for(of_worker));
             tenant.review_hot_keys(&window, self.now);
             let stays = self.is_current(tenant) && (window.samples > 0 || hot.keys.is_any());
             *hot.window.borrow_mut() = Window { is_listed: stays, ..Window::default() };

@@ -7,9 +7,13 @@ use super::Name;
 /// The mean number of requests from one sample to the next lies between these.
 pub const LEAST_GAP: u32 = 8;
 const LONGEST_GAP: u32 = 4096;
-/// The samples wanted in a tick. So many name a key with 5% of the requests beyond doubt.
-const OF_TENANT: u32 = 500;
-const OF_WORKER: u32 = 2500;
+/// The samples that a worker wants in a tick.
+const WANTED: u32 = 1250;
+
+/// The same for all tenants: one whose runs were cut shorter would seem to cost the server more.
+pub fn gap_for(requests_of_worker: u64) -> u32 {
+    (requests_of_worker / u64::from(WANTED)).clamp(LEAST_GAP.into(), LONGEST_GAP.into()) as u32
+}
 
 /// Estimates, apart from the counts of samples.
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,17 +41,11 @@ impl Window {
     /// The gap to go on with after a sample. It widens without waiting for the tick if traffic has
     /// jumped, which is what bounds the window's size.
     pub fn gap_after_sample(&self, gap: u32, samples_of_worker: u32) -> u32 {
-        let has_too_many = self.samples > OF_TENANT && self.samples.is_multiple_of(128);
-        match has_too_many || samples_of_worker > 2 * OF_WORKER {
+        let has_too_many = self.samples > 3 * WANTED / 2 && self.samples.is_multiple_of(128);
+        match has_too_many || samples_of_worker > 4 * WANTED {
             true => (gap * 2).min(LONGEST_GAP),
             false => gap,
         }
-    }
-
-    pub fn gap_for_next_tick(&self, requests_of_worker: u64) -> u32 {
-        let gap =
-            (self.requests / u64::from(OF_TENANT)).max(requests_of_worker / u64::from(OF_WORKER));
-        gap.clamp(LEAST_GAP.into(), LONGEST_GAP.into()) as u32
     }
 }
 
@@ -63,8 +61,7 @@ mod tests {
                 (window.samples + 1, window.requests + u64::from(gap));
             gap = window.gap_after_sample(gap, window.samples);
         }
-        assert!(window.samples < 4 * OF_TENANT, "{}", window.samples);
-        assert_eq!(window.gap_for_next_tick(window.requests) / 100, 40);
-        assert_eq!(Window::default().gap_for_next_tick(0), LEAST_GAP);
+        assert!(window.samples < 3 * WANTED, "{}", window.samples);
+        assert_eq!([gap_for(2_000_000), gap_for(0)], [1600, LEAST_GAP]);
     }
 }

@@ -102,17 +102,24 @@ impl Worker {
             let (reader, id) = (shared.clone(), tenant.id.clone());
             let noted = shared.control.spawn(async move {
                 read_records(&pool, &reader).await.ok()?;
-                pool.records.lock().flushes.get(id.as_str()).cloned()
+                let records = pool.records.lock();
+                let is_void = records.void_flushes.contains(id.as_str());
+                Some((records.flushes.get(id.as_str()).cloned()?, is_void))
             });
-            let Ok(Some((stored, run_id))) = noted.await else { return };
+            let Ok(Some((note, is_void))) = noted.await else { return };
+            // Only its writer knows whether a note arrived after the flush had been given up.
+            if shared.fleet.peers().contains(&note.gateway) {
+                return;
+            }
             // One shard's failover can lose the note's end while others keep later writes.
-            if tenant.is_on_cluster && run_id != keeper_run_id(&tenant).await {
+            let may_have_ended = tenant.is_on_cluster && note.run_id != keeper_run_id(&tenant).await;
+            if may_have_ended || (is_void && note.gateway == shared.name) {
                 tracing::warn!(tenant = %tenant.id, "dropping the note of a flush that may have ended");
                 let _ = note_flush(&tenant, None).await;
                 hold.spread().await;
             } else {
                 tracing::info!(tenant = %tenant.id, "ending a flush that was interrupted");
-                let _ = carry_out(&hold, &tenant, stored, true).await;
+                let _ = carry_out(&hold, &tenant, note.database, true).await;
             }
         });
         Some(())

@@ -6,7 +6,7 @@ use cotenant_tenancy::slots::slot_of;
 use cotenant_testkit::{Cluster, Flavor, Pool, Replicated, Server, Value, eventually};
 
 use crate::differential::compare_kept;
-use crate::rig::{Rig, SPREAD};
+use crate::rig::{Rig, SPREAD, calls};
 
 #[test]
 fn a_pinned_tenant_is_in_one_slot_and_a_spread_one_in_its_keys_own() {
@@ -131,6 +131,26 @@ fn nodes_that_announce_host_names_or_no_address_are_reached() {
                 .all(|node| node.address.starts_with(host))
         });
     }
+}
+
+#[test]
+fn a_flush_that_failed_on_a_frozen_shard_erases_no_later_write() {
+    let mut rig = Rig::on_cluster(Flavor::Redis8, "[limits]\nbackend_timeout = '2s'");
+    let keeper = rig.server.owner(rig.server.slot_of("cotenant:tenants"));
+    let is_elsewhere = |key: &String| rig.server.owner(rig.server.slot_of(key)) != keeper;
+    let key = (0..).map(|n| format!("k{n}")).find(is_elsewhere).unwrap();
+    let (mut client, mut direct) = (rig.login(SPREAD), rig.server.nodes[keeper].client());
+    client.ok("FLUSHDB");
+    direct.ok("CONFIG RESETSTAT");
+    rig.server.nodes[keeper].process().freeze();
+    assert!(client.run("FLUSHDB").error().starts_with("ERR backend"));
+    client.ok(&format!("SET {key} later"));
+    rig.server.nodes[keeper].process().thaw();
+    eventually("the note has come late, and gone", || {
+        calls(&rig.server.nodes[keeper], "hdel") > 0
+            && direct.call(&["HEXISTS", "cotenant:tenants", "wide flush"]).int() == 0
+    });
+    assert_eq!(client.run(&format!("GET {key}")).text(), "later");
 }
 
 #[test]
