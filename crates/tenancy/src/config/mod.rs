@@ -10,6 +10,8 @@ pub mod kafka;
 mod keys;
 mod policy;
 mod rates;
+#[cfg(test)]
+mod reference;
 mod replicas;
 mod resolve;
 mod run_time;
