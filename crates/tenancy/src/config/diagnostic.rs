@@ -2,9 +2,9 @@
 //!
 //! A diagnostic never quotes the line or the value: either could hold a password.
 
-use std::fmt;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
 
 use serde::de::DeserializeOwned;
 
@@ -67,6 +67,9 @@ impl<'a> Source<'a> {
                 Some(span) => self.at(span, message),
                 None => Diagnostic::in_file(self.path, message),
             };
+            let line = diagnostic.position.and_then(|(line, _)| self.text.lines().nth(line - 1));
+            let is_syntax = self.text.parse::<toml::Table>().is_err();
+            let help = line.filter(|_| is_syntax).and_then(lookalike).map(String::from).or(help);
             Diagnostic { help, ..diagnostic }
         })
     }
@@ -78,8 +81,21 @@ pub fn parse_toml<T: DeserializeOwned>(path: &Path) -> Result<T, Diagnostic> {
 }
 
 pub(super) fn read(path: &Path) -> Result<String, Diagnostic> {
-    std::fs::read_to_string(path)
-        .map_err(|error| Diagnostic::in_file(path, format!("cannot read it: {error}")))
+    std::fs::read_to_string(path).map_err(|error| match error.kind() {
+        io::ErrorKind::InvalidData => Diagnostic::in_file(path, "it is not UTF-8 text")
+            .help("save it as UTF-8; PowerShell's > and Notepad's \"Unicode\" write UTF-16"),
+        _ => Diagnostic::in_file(path, format!("cannot read it: {error}")),
+    })
+}
+
+/// What editors and web pages put in, and a line that looks right then has wrong.
+fn lookalike(line: &str) -> Option<&'static str> {
+    line.chars().find_map(|character| match character {
+        '\r' => Some("save it with LF or CRLF line ends"),
+        '“' | '”' | '‘' | '’' => Some("this line has curly quotes: type straight ones"),
+        '\u{a0}' | '\u{200b}' => Some("this line has a no-break or zero-width space: retype it"),
+        _ => None,
+    })
 }
 
 /// Names the likely meaning of a misspelt name, or else all the choices.
@@ -112,6 +128,7 @@ fn explain(message: &str) -> (String, Option<String>) {
             "a sequence" => ("a list", Some("write it as [\"first\", \"second\"]")),
             "a boolean" => ("true or false", Some("write it in lower case, without quotes")),
             "u16" | "u32" | "u64" | "usize" => ("a whole number, without quotes", None),
+            "f64" => ("a number, without quotes", None),
             _ if expected.starts_with("a nonzero") => {
                 ("a whole number from 1, without quotes", Some("leave it out for the default"))
             }
@@ -121,6 +138,9 @@ fn explain(message: &str) -> (String, Option<String>) {
             _ => (expected, None),
         };
         return (format!("expected {expected}"), help.map(String::from));
+    }
+    if message.starts_with("key with no value") {
+        return (message.into(), Some("a line is name = value, a [section] or a # comment".into()));
     }
     let unquoted = message.contains("must be quoted") || message.contains("invalid float");
     let help = "text, sizes and addresses go in double quotes, as in \"512mb\"";

@@ -21,7 +21,8 @@ macro_rules! words {
 
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                match String::deserialize(deserializer)?.to_ascii_lowercase().as_str() {
+                let word = String::deserialize(deserializer)?;
+                match word.trim().to_ascii_lowercase().replace('_', "-").as_str() {
                     $($word => Ok(Self::$variant),)+
                     other => Err(de::Error::custom(
                         format!("not a value of this setting: {}", suggest(other, [$($word),+])),
