@@ -8,6 +8,7 @@ mod audit;
 mod caller;
 mod closing;
 mod config;
+mod dashboard;
 mod guard;
 mod health;
 mod jobs;
@@ -16,6 +17,7 @@ mod life_cycle;
 mod login;
 mod metrics;
 mod migrations;
+mod monitoring;
 mod openapi;
 mod placement;
 mod route;
@@ -32,6 +34,7 @@ use std::sync::Arc;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use cotenant_gateway::Gateway;
+use cotenant_monitor::Monitor;
 
 use parking_lot::Mutex;
 use tokio::net::TcpListener;
@@ -44,12 +47,14 @@ fn routes() -> Vec<Route> {
     let subjects = [
         audit::routes(),
         config::routes(),
+        dashboard::routes(),
         health::routes(),
         jobs::routes(),
         life_cycle::routes(),
         keys::routes(),
         metrics::routes(),
         migrations::routes(),
+        monitoring::routes(),
         openapi::routes(),
         placement::routes(),
         state::routes(),
@@ -67,6 +72,8 @@ pub struct Admin {
     audit: Arc<audit::Log>,
     fixed: config::Fixed,
     transfers: Arc<Semaphore>,
+    /// To be started once the gateway is open.
+    pub monitor: Arc<Monitor>,
     chosen: Arc<Mutex<metrics::Chosen>>,
     /// To be set before it serves.
     pub tls: Option<Arc<cotenant_tls::Server>>,
@@ -84,6 +91,7 @@ impl Admin {
             fixed: config::Fixed::of(&gateway.config()),
             transfers: Semaphore::new(1).into(),
             chosen: Arc::default(),
+            monitor: Monitor::new(gateway.clone()),
             tls: None,
             file: None,
             gateway,

@@ -12,6 +12,7 @@ mod manual;
 mod migrate;
 mod output;
 mod tenant;
+mod top;
 
 use std::io;
 use std::process::ExitCode;
@@ -33,6 +34,8 @@ enum Command {
     /// Act on one tenant
     #[command(subcommand)]
     Tenant(Box<tenant::Command>),
+    /// Watch tenants over all gateways: who takes the servers' time, and with which key
+    Top(Box<top::Flags>),
     /// Repair big keys while they are in use
     #[command(subcommand)]
     Key(Box<key::Command>),
@@ -55,6 +58,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Gateway(command) => gateway::run(command),
         Command::Tenant(command) => tenant::run(*command),
+        Command::Top(flags) => top::run(*flags),
         Command::Key(command) => key::run(*command),
         Command::Job(command) => job::run(*command),
         Command::Migrate(flags) => migrate::run(&flags),

@@ -1,6 +1,7 @@
 //! The gateway's status as Prometheus metrics.
 
 mod chosen;
+mod monitored;
 mod moves;
 mod text;
 
@@ -96,6 +97,7 @@ async fn prometheus(State(admin): State<Admin>) -> impl IntoResponse {
     let status = admin.gateway.status();
     let chosen = admin.chosen.lock().among(&status.tenants, status.metrics_tenants, Instant::now());
     let mut text = render(&status, &chosen);
+    monitored::render(&admin.monitor, &mut text);
     moves::render(&admin.gateway.moves(), status.metrics_tenants, &mut text);
     ([(header::CONTENT_TYPE, text::CONTENT_TYPE)], text.finish())
 }

@@ -8,12 +8,12 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub enum Number {
     Whole(u64),
-    Seconds(f64),
+    Real(f64),
 }
 
 impl Number {
     pub fn micros(count: u64) -> Self {
-        Self::Seconds(count as f64 / 1e6)
+        Self::Real(count as f64 / 1e6)
     }
 }
 
@@ -27,7 +27,7 @@ impl fmt::Display for Number {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Whole(count) => count.fmt(f),
-            Self::Seconds(seconds) => seconds.fmt(f),
+            Self::Real(number) => number.fmt(f),
         }
     }
 }

@@ -1,23 +1,20 @@
-//! A throwaway server, a gateway and three tenants that use the same key names.
+//! A throwaway server, a gateway and three tenants, of which one turns noisy.
 
-use std::io::{self, BufRead, BufReader, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::fs;
+use std::io::{self, Write};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
-use std::{fs, thread};
 
 use anyhow::{Context, bail};
 use clap::Args;
-use cotenant_resp::command;
 use cotenant_tenancy::TimeSpan;
 use cotenant_tenancy::config::Config;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::serve::{StopSignals, runtime, start};
-
-/// With the pause between each one's visits.
-const TENANTS: [(&str, u64); 3] = [("acme", 10), ("globex", 100), ("initech", 1000)];
+use super::story::{self, TENANTS};
 
 #[derive(Args)]
 pub struct Flags {
@@ -27,6 +24,9 @@ pub struct Flags {
     /// Stop after this long, such as 30s [default: at Ctrl-C]
     #[arg(long = "for", value_name = "DURATION")]
     duration: Option<TimeSpan>,
+    /// How long it takes until one tenant turns noisy
+    #[arg(long, value_name = "DURATION", default_value = "20s")]
+    calm: TimeSpan,
 }
 
 struct Server(Child);
@@ -47,13 +47,16 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
         let mut server = start_server(flags.server, dir.path(), backend.port(), &secret)?;
 
         let (listen, admin) = (free_address(6380)?, free_address(9380)?);
-        let tenants =
-            TENANTS.map(|(id, _)| format!("[tenants.{id}]\npassword = 'demo'\n")).concat();
+        let tenants = TENANTS
+            .map(|(id, _)| format!("[tenants.{id}]\npassword = 'demo'\ntier = 'standard'\n"))
+            .concat();
         let text = format!(
             "listen = '{listen}'\n[admin]\nlisten = '{admin}'\ntoken = 'demo'\n\
-             [pools.shared]\nurl = 'redis://:{secret}@{backend}'\n{tenants}"
+             [pools.shared]\nurl = 'redis://:{secret}@{backend}'\n\
+             [tiers.standard]\nmax_memory = '64mb'\n[scans]\nevery = '1m'\n\
+             [prices]\nmillion_requests = '0.20'\ngib_hour = '0.05'\ngib_out = '0.01'\n{tenants}"
         );
-        let (gateway, _) = start(&Config::parse(Path::new("demo"), &text)?).await?;
+        let (gateway, api) = start(&Config::parse(Path::new("demo"), &text)?).await?;
         for attempt in 0.. {
             let Some(problem) = gateway.status().pools.remove(0).problem else { break };
             if attempt == 1500 || server.0.try_wait()?.is_some() || problem.contains("needs Redis")
@@ -62,12 +65,10 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
             }
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
-        for (id, pause_ms) in TENANTS {
-            let mut tenant = Visitor::log_in(listen, id)?;
-            tenant.run(&["SET", "greeting", &format!("hello from {id}")])?;
-            thread::spawn(move || tenant.keep_visiting(Duration::from_millis(pause_ms)));
-        }
+        story::begin(listen)?;
         io::stdout().write_all(instructions(listen, admin).as_bytes())?;
+
+        tokio::spawn(async move { story::tell(listen, &api.monitor, flags.calm.0).await });
 
         let duration = flags.duration.map_or(Duration::MAX, |duration| duration.0);
         tokio::select! {
@@ -83,15 +84,16 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
 fn instructions(listen: SocketAddr, admin: SocketAddr) -> String {
     let url = |id: &str| format!("redis://{id}:demo@{listen}");
     let urls = TENANTS.map(|(id, _)| format!("  {id:8} {}\n", url(id))).concat();
+    let program = std::env::args().next().unwrap_or("cotenant".into());
     let (acme, globex) = (url("acme"), url("globex"));
     format!(
         "Three tenants share one server and use the same key names:\n\n{urls}\n\
+         Watch them on the dashboard. One is about to turn noisy:\n\n  \
+         http://{admin}/#/?token=demo\n\n\
          Try, in another terminal:\n\n  \
          redis-cli -u {acme} GET greeting\n  \
          redis-cli -u {globex} GET greeting\n  \
-         redis-cli -u {acme} FLUSHALL\n  \
-         redis-cli -u {globex} GET visits\n  \
-         curl -H 'Authorization: Bearer demo' http://{admin}/api/v1/tenants\n\n\
+         COTENANT_TOKEN=demo {program} top --admin {admin}\n\n\
          Ctrl-C stops the demo and removes its data.\n"
     )
 }
@@ -124,31 +126,4 @@ fn start_server(
             .context("no redis-server or valkey-server on PATH: install one, or give --server"),
     };
     child.map(Server)
-}
-
-/// One tenant's application.
-struct Visitor(BufReader<TcpStream>);
-
-impl Visitor {
-    fn log_in(gateway: SocketAddr, id: &str) -> io::Result<Self> {
-        let mut visitor = Self(BufReader::new(TcpStream::connect(gateway)?));
-        visitor.run(&["AUTH", id, "demo"]).map(|()| visitor)
-    }
-
-    /// For commands whose reply is one line.
-    fn run(&mut self, args: &[&str]) -> io::Result<()> {
-        let args: Vec<&[u8]> = args.iter().map(|arg| arg.as_bytes()).collect();
-        self.0.get_mut().write_all(&command(&args))?;
-        self.0.skip_until(b'\n').map(drop)
-    }
-
-    fn keep_visiting(mut self, pause: Duration) -> io::Result<()> {
-        loop {
-            let user = format!("user:{}", rand::random_range(0..100));
-            self.run(&["INCR", "visits"])?;
-            self.run(&["SET", &format!("session:{user}"), "active", "EX", "60"])?;
-            self.run(&["HINCRBY", "visits:by-user", &user, "1"])?;
-            thread::sleep(pause);
-        }
-    }
 }

@@ -6,6 +6,7 @@ mod logging;
 mod restart;
 mod serve;
 mod state;
+mod story;
 mod usage;
 
 use std::path::PathBuf;
@@ -14,11 +15,11 @@ use std::process::ExitCode;
 use clap::{Args, Subcommand};
 use cotenant_tenancy::config::Config;
 
-pub use serve::runtime;
+pub use serve::{StopSignals, runtime};
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Start a local server, a gateway and three busy tenants, and print URLs to try
+    /// Start a local server, a gateway and three tenants, of which one turns noisy
     Demo(demo::Flags),
     /// Run the gateway. SIGHUP reloads its file, SIGUSR2 hands over to a new process, and SIGTERM drains it
     Serve {

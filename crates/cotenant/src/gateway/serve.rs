@@ -85,6 +85,7 @@ impl Service {
 pub async fn start(config: &Config) -> anyhow::Result<(Arc<Gateway>, Admin)> {
     let service = Service::prepare(config, Vec::new())?;
     service.open()?.detach_all();
+    service.admin.monitor.start(None);
     Ok((service.gateway, service.admin))
 }
 
@@ -117,6 +118,10 @@ async fn serve(path: &Path, activated: Vec<TcpListener>) -> anyhow::Result<()> {
         supervisor::notify("READY=1");
     }
     tokio::spawn(supervisor::feed_watchdog(gateway.clone()));
+    #[cfg(feature = "kafka")]
+    service.admin.monitor.start(crate::kafka::watch::source(&config, path));
+    #[cfg(not(feature = "kafka"))]
+    service.admin.monitor.start(None);
     let listen = gateway.address().map(tracing::field::display);
     tracing::info!(listen, tenants = config.tenants.len(), "serving");
 

@@ -9,6 +9,7 @@ mod reader;
 mod route;
 mod setup;
 mod tail;
+pub mod watch;
 
 use std::process::ExitCode;
 

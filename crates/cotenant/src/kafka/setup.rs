@@ -39,6 +39,13 @@ pub struct ClusterFlags {
     pub config: Option<PathBuf>,
 }
 
+impl ClusterFlags {
+    pub fn of_file(path: &Path) -> Self {
+        let (brokers, properties, client_config) = Default::default();
+        Self { brokers, properties, client_config, config: Some(path.into()) }
+    }
+}
+
 #[derive(Args)]
 pub struct AdminFlag {
     /// Also take tenants from a gateway's API: at URL, or at the file's admin address. The token

@@ -115,7 +115,9 @@ fn the_demo_serves_the_urls_that_it_prints_and_cleans_up() {
     let mut demo = cotenant();
     demo.arg("demo").arg("--server").arg(Flavor::Valkey9.program("redis-server"));
     let mut demo = Process::spawn(
-        demo.args(["--for", "120s"]).env("TMPDIR", dir.path()).stdout(Stdio::piped()),
+        demo.args(["--for", "120s", "--calm", "0s"])
+            .env("TMPDIR", dir.path())
+            .stdout(Stdio::piped()),
     );
     let mut lines = BufReader::new(demo.child().stdout.take().unwrap()).lines().map(Result::unwrap);
     let urls: Vec<_> = lines.by_ref().filter(|line| line.contains("redis://")).take(3).collect();
@@ -127,6 +129,9 @@ fn the_demo_serves_the_urls_that_it_prints_and_cleans_up() {
         assert_eq!(client.run("GET greeting").text(), format!("hello from {id}"));
         eventually("it has traffic", || client.run("EXISTS visits").int() == 1);
     }
+    let mut verdict = lines.by_ref().skip_while(|line| !line.contains("of the server time"));
+    assert!(verdict.next().unwrap().contains("globex takes"));
+    assert!(verdict.next().unwrap().contains("Its key catalog:products"));
     demo.terminate();
     assert!(demo.wait().success());
     assert_eq!(fs::read_dir(&dir).unwrap().count(), 0);

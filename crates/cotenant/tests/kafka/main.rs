@@ -13,3 +13,4 @@ mod security;
 mod support;
 mod tail;
 mod usage;
+mod watched;
