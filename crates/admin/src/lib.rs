@@ -107,9 +107,7 @@ impl Admin {
         match (self.tls.clone(), guard::router(self, routes())) {
             (None, routes) => closing::serve_until(listener, routes, stop).await,
             (Some(tls), routes) => {
-                axum::serve(tls::TlsPort::new(listener, tls), routes)
-                    .with_graceful_shutdown(stop)
-                    .await
+                closing::serve_until(tls::TlsPort::new(listener, tls), routes, stop).await
             }
         }
     }
