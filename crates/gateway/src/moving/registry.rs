@@ -142,7 +142,12 @@ impl<W: Writer> Registry for Migration<W> {
 
     fn other_tenant_on(&self, pool: &str) -> Option<TenantId> {
         let directory = self.shared.directory();
-        let there = directory.tenants.values().filter(|it| it.pool == pool).map(|it| it.id.clone());
+        // One that is waiting for its first placement may be waiting for a purge there.
+        let (placer, tenants) = (&self.shared.state.placer, directory.tenants.values());
+        let can_write =
+            |id: &str| placer.place_of(id).is_some() || placer.verdict(id) == Verdict::Unreached;
+        let there = tenants.filter(|it| it.pool == pool && can_write(it.id.as_str()));
+        let there = there.map(|it| it.id.clone());
         let moves = self.shared.store.list::<Record>(MOVE).into_iter();
         let reserving = moves.filter(|(_, it)| it.value.reserved_pools().any(|it| it == pool));
         there.chain(reserving.flat_map(|(id, _)| id.parse())).find(|id| *id != self.id)
