@@ -20,7 +20,7 @@ use std::borrow::Cow;
 use cotenant_tenancy::config::Codec;
 use crc_fast::crc32_iscsi;
 
-pub use reply::Shown;
+pub use reply::{LONGEST_REPLY, Shown};
 
 pub const MARK: &[u8; 8] = b"\x89CTZ\r\n\x1a\x01";
 /// Longer values are not compressed, since a worker's other clients would wait for it.

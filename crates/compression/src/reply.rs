@@ -5,7 +5,7 @@ use cotenant_resp::{Encode, Frame, Frames};
 use crate::unpack;
 
 /// A few bytes of request could otherwise ask for any amount.
-const LONGEST_REPLY: usize = 128 << 20;
+pub const LONGEST_REPLY: usize = 128 << 20;
 
 /// What a client wants of the values that the server has sent.
 pub enum Shown {
@@ -13,6 +13,7 @@ pub enum Shown {
     Value,
     /// An array, with whether each of its values may be compressed.
     Values(Vec<bool>),
+    /// For these two, a value comes in an array. Any other reply is the server's own answer.
     Length,
     /// As GETRANGE takes it.
     Range(i64, i64),
@@ -23,8 +24,9 @@ impl Shown {
         let Some(frame) = Frames::new(reply).next().filter(|frame| frame.error().is_none()) else {
             return out.raw(reply);
         };
-        let value = || unpack(frame.string().unwrap_or_default());
+        let value = || unpack(frame.item(0).and_then(Frame::string).unwrap_or_default());
         match self {
+            Self::Length | Self::Range(..) if frame.kind() != b'*' => out.raw(reply),
             Self::Value => write_value(frame, out),
             Self::Length => out.int(value().len() as i64),
             Self::Range(first, last) => out.bulk(range(&value(), *first, *last)),

@@ -30,8 +30,11 @@ elseif kind == 'z' or kind == 'g' then
 elseif kind == 'x' then
   -- Options come before the id, and a stream that is trimmed to fit may go on.
   while first < count and not string.find(word(first), '^[%d*]') do
-    local limit = word(first) == 'maxlen' and (tonumber(request[first + 1]) or request[first + 2])
-    if (tonumber(limit) or 1 / 0) <= most then return nil end
+    local limit = request[first + (string.find(word(first + 1), '^[=~]') and 2 or 1)] or ''
+    if word(first) == 'maxlen' and (tonumber(limit) or 1 / 0) <= most then return nil end
+    if word(first) == 'minid' and redis.pcall('xrange', key, '-', '(' .. limit, 'count', 1)[1] then
+      return nil
+    end
     first = first + 1
   end
   step = count

@@ -168,9 +168,8 @@ impl Worker {
         write: impl FnOnce(&mut Vec<u8>),
     ) {
         let client = &mut self.clients[id];
-        client.flight.observe(bytes, 1);
         self.spares.lend(&mut client.outbox.ready);
-        client.outbox.write(ticket, write);
+        client.write_reply(ticket, bytes, write);
         client.outbox.finish(ticket);
         self.flush_later(id);
     }
@@ -232,9 +231,8 @@ impl Worker {
         match (pending.handler, client) {
             (Handler::Shape(shape), Some((client, ticket))) => {
                 let client = &mut self.clients[client];
-                client.flight.observe(replies.len(), 1);
                 self.spares.lend(&mut client.outbox.ready);
-                client.outbox.write(ticket, |out| shape(replies, out));
+                client.write_reply(ticket, replies.len(), |out| shape(replies, out));
             }
             (Handler::Hold(count), Some((client, ticket))) => {
                 let client = &mut self.clients[client];

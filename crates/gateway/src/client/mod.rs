@@ -229,6 +229,14 @@ impl Client {
         self.stream.is_none()
     }
 
+    /// For a reply made from so many bytes of the server's. Decompressed, it can be far larger.
+    #[inline]
+    pub fn write_reply(&mut self, ticket: Ticket, bytes: usize, write: impl FnOnce(&mut Vec<u8>)) {
+        let before = self.outbox.len();
+        self.outbox.write(ticket, write);
+        self.flight.observe(bytes.max(self.outbox.len() - before), 1);
+    }
+
     /// Whether every request that it has started has been answered.
     #[inline]
     pub fn is_idle(&self) -> bool {

@@ -110,6 +110,7 @@ impl Shared {
                     None => {
                         self.state.placer.enrol(id, None);
                         next.remove(id);
+                        self.findings.forget(id);
                     }
                 }
             }

@@ -79,6 +79,11 @@ impl Board {
         news
     }
 
+    pub fn forget(&mut self, tenant: &TenantId) {
+        self.tenants.remove(tenant);
+        self.arrived.retain(|(its, _)| its != tenant);
+    }
+
     pub fn hot_of(&self, tenant: &TenantId) -> impl Iterator<Item = (Name, Rates)> {
         self.tenants.get(tenant).into_iter().flat_map(Standing::hot)
     }

@@ -115,7 +115,7 @@ async fn measure(
     }
     with(move |worker| {
         let sizes = &mut *worker.shared.findings.sizes.lock();
-        for (key, size) in found {
+        for (key, size) in found.into_iter().filter(|(key, _)| worker.is_current(&key.tenant)) {
             sizes.note(&key.tenant.id, key.name, size, worker.now);
         }
     })

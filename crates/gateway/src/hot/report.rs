@@ -94,7 +94,10 @@ pub struct KeyEvent {
 }
 
 #[derive(Default)]
-pub(super) struct Events(VecDeque<KeyEvent>);
+pub(super) struct Events {
+    latest: VecDeque<KeyEvent>,
+    count: u64,
+}
 
 fn is_hot(rates: &Rates) -> bool {
     (rates.requests >= 1000.0 && rates.share >= 0.02) || rates.bytes >= 10e6
@@ -122,17 +125,25 @@ impl Findings {
                 }
             }
         }
-        let events = &mut self.events.lock().0;
+        let Events { latest: events, count } = &mut *self.events.lock();
         for (index, (tenant, name, kind, figure)) in news.into_iter().enumerate() {
             let (db, key) = (name.database, name.key.into_vec());
             if index < MOST_LOGGED {
                 let (event, key) = (kind.as_str(), key.escape_ascii().to_string());
                 tracing::info!(tenant = tenant.as_str(), db, key, event, figure, "a notable key");
             }
-            let (number, at) = (events.back().map_or(1, |it| it.number + 1), SystemTime::now());
+            *count += 1;
+            let (number, at) = (*count, SystemTime::now());
             events.push_back(KeyEvent { number, at, kind, tenant, db, key, figure });
             events.drain(..events.len().saturating_sub(MOST_EVENTS));
         }
+    }
+
+    /// Another tenant may get its id.
+    pub fn forget(&self, id: &TenantId) {
+        self.board.lock().forget(id);
+        self.sizes.lock().forget(id);
+        self.events.lock().latest.retain(|event| event.tenant != *id);
     }
 
     pub fn peaks(&self, id: &TenantId) -> KeyPeaks {
@@ -213,6 +224,6 @@ impl Gateway {
 
     /// The latest thousand, oldest first.
     pub fn key_events(&self) -> Vec<KeyEvent> {
-        self.shared.findings.events.lock().0.iter().cloned().collect()
+        self.shared.findings.events.lock().latest.iter().cloned().collect()
     }
 }

@@ -156,6 +156,7 @@ impl Worker {
             stays
         });
         (self.hot.active, self.hot.samples) = (active, 0);
+        windows.retain(|(tenant, _)| self.is_current(tenant));
         self.tidy_cache_feeds();
         self.measure_keys(&windows);
         let findings = &self.shared.findings;

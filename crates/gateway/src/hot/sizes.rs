@@ -122,6 +122,10 @@ impl Sizes {
         due.into_iter().take(most).map(ask).collect()
     }
 
+    pub fn forget(&mut self, tenant: &TenantId) {
+        self.tenants.remove(tenant);
+    }
+
     pub fn of(&self, tenant: &TenantId) -> impl Iterator<Item = &Tracked> {
         self.tenants.get(tenant).into_iter().flat_map(HashMap::values)
     }

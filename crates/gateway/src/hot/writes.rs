@@ -115,6 +115,8 @@ impl Worker {
         let has_moved = !Arc::ptr_eq(&unsettled.versions, versions);
         if has_moved || unsettled.writes.len() + hashes.len() > MOST_UNSETTLED {
             (*unsettled, hashes) = (new(), vec![None]);
+            // For the writes before an open transaction, whose replies do not wait for its end.
+            unsettled.writes.push_back(Write { hash: None, mark: Some(client.outbox.mark()) });
         }
         unsettled.writes.extend(hashes.into_iter().map(|hash| Write { hash, mark: None }));
         if client.session.transaction.is_none() {

@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use cotenant_pools::state::{Change, Store};
+use cotenant_pools::state::Store;
 use cotenant_tenancy::TenantId;
 use cotenant_tenancy::config::Policy;
 use parking_lot::Mutex;
@@ -60,11 +60,8 @@ impl Shared {
             return Some(version);
         }
         record.patterns.extend(new.into_iter().cloned());
-        let change = [Change::put(KIND, id.as_str(), version, &record)];
-        match self.directory().pools.values().all(|pool| pool.settings.exclusive) {
-            true => self.store.assume(&change),
-            false => _ = self.store.write(&change).await,
-        }
+        // If it fails, it is tried again.
+        let _ = self.store.put(KIND, id.as_str(), version, &record).await;
         None
     }
 }

@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 
 use cotenant_commands::policy::{StringUse, adds_elements};
-use cotenant_commands::{Command, glob};
-use cotenant_compression::{Shown, pack};
-use cotenant_resp::{Request, RequestBuf, RequestLimits, RequestParser, parse_int};
+use cotenant_commands::{Command, ForeignName, glob};
+use cotenant_compression::{MARK, Shown, pack};
+use cotenant_resp::{Encode, Request, RequestBuf, RequestLimits, RequestParser, parse_int};
 use cotenant_scripts::Guard;
 use cotenant_tenancy::config::Compression;
 
@@ -15,7 +15,13 @@ use crate::tenant::LocalTenant;
 
 const OVER_LIMIT: &[u8] = b"-ERR tenant quota exceeded: max_collection";
 
+/// Fetches the whole value only if it is compressed, and otherwise runs the command.
+const WHOLE_IF_COMPRESSED: &str = "if redis.pcall('getrange',KEYS[1],0,#ARGV[1]-1)==ARGV[1] then \
+    return {redis.call('get',KEYS[1])} end return redis.pcall(ARGV[2],KEYS[1],unpack(ARGV,3))";
+
 enum Plan {
+    /// For a command that asks for a part of a value.
+    Part(Shown),
     /// A request to send in place of the client's, and what to make of its reply.
     Unpack(Option<RequestBuf>, Shown),
     Guard(Guard),
@@ -70,6 +76,13 @@ impl Scope {
                 self.translate_names(command, request, out)?;
                 Some(Translation::Shaped(Box::new(move |reply, out| shown.write(reply, out))))
             }
+            Some(Plan::Part(shown)) => {
+                let key = self.prefix().store(request.arg(1)).ok_or(ForeignName)?;
+                let script = WHOLE_IF_COMPRESSED.as_bytes();
+                let start = [b"EVAL", script, b"1", &key, MARK, request.arg(0)];
+                out.bulks(&Vec::from_iter(start.into_iter().chain(request.args_from(2))));
+                Some(Translation::Shaped(Box::new(move |reply, out| shown.write(reply, out))))
+            }
             Some(Plan::Guard(guard)) => Some(self.guard(guard, command, request, out)?),
         })
     }
@@ -83,7 +96,7 @@ impl Scope {
         let (Some(usage), mut keys) = (StringUse::of(command), Vec::new()) else { return Ok(None) };
         command.keys.for_each(request, |at| keys.push(at));
         let is_chosen = |at: &usize| self.tenant.may_be_compressed(request.arg(*at));
-        let as_get = || Some(RequestBuf::new(&[b"GET", request.arg(1)]));
+
         let compares = |at| ["ifeq", "ifne", "ifdeq", "ifdne"].iter().any(|it| request.is(at, it));
         Ok(Some(match usage {
             StringUse::Follows if follows_into(&rules.stored_patterns, request, &keys) => {
@@ -93,7 +106,7 @@ impl Scope {
             }
             StringUse::Follows => return Ok(None),
             _ if !keys.iter().any(is_chosen) => return Ok(None),
-            StringUse::Carries if is_chosen(&2) => return Ok(None),
+            StringUse::Carries if keys.iter().all(is_chosen) => return Ok(None),
             StringUse::Stores(_) if command.name == "set" && (3..request.len()).any(compares) => {
                 Plan::Guard(Guard::Compressed)
             }
@@ -110,11 +123,11 @@ impl Scope {
             StringUse::GetsMany => {
                 Plan::Unpack(None, Shown::Values(keys.iter().map(is_chosen).collect()))
             }
-            StringUse::Measures => Plan::Unpack(as_get(), Shown::Length),
+            StringUse::Measures => Plan::Part(Shown::Length),
             StringUse::GetsRange => {
                 let ends = parse_int(request.arg(2)).zip(parse_int(request.arg(3)));
                 let (first, last) = ends.ok_or_else(|| Stop::error(NOT_AN_INTEGER))?;
-                Plan::Unpack(as_get(), Shown::Range(first, last))
+                Plan::Part(Shown::Range(first, last))
             }
         }))
     }

@@ -7,6 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use cotenant_commands::{Action, Command, Flags, Keys, Local, rewrite};
+use cotenant_compression::LONGEST_REPLY;
 use cotenant_pools::Redirect;
 use cotenant_resp::{Encode, Frame, Frames, Request, RequestBuf};
 
@@ -434,8 +435,15 @@ fn assemble(replies: &[u8], steps: Vec<Step>, out: &mut Vec<u8>) {
     let mut results = results.items();
     let mut next =
         || results.next().map_or(&b"-ERR the server left out a reply\r\n"[..], Frame::raw);
+    let longest = out.len() + replies.len() + LONGEST_REPLY;
     for step in steps {
         match step {
+            Step::Server(Some(_)) if out.len() > longest => {
+                next();
+                out.error(
+                    "ERR the command ran, but the replies take over 128 MiB once decompressed",
+                );
+            }
             Step::Server(None) => out.raw(next()),
             Step::Server(Some(shape)) => shape(next(), out),
             Step::Ready(reply) => out.raw(&reply),

@@ -63,4 +63,8 @@ fn a_command_is_refused_exactly_if_it_would_pass_the_limit_and_is_otherwise_unch
     assert!(refusals > 100);
     assert_eq!(rig.gateway.status().incidents.refusals["max_collection"], refusals);
     assert_eq!(ours.run("SADD HLEN m"), theirs.run("SADD HLEN m"));
+
+    (1..=5).for_each(|id| drop(ours.run(&format!("XADD log {id} f v"))));
+    assert!(ours.run("XADD log MINID 1-0 6 f v").error().contains("max_collection"));
+    assert_eq!(ours.run("XADD log MINID = 2-0 6 f v").text(), "6-0");
 }

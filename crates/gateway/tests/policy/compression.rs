@@ -1,6 +1,7 @@
 //! Compressed strings, against a private server that is given the same commands.
 
-use cotenant_testkit::{Client, Flavor, Pool, Server, Value, eventually};
+use cotenant_tenancy::config::Config;
+use cotenant_testkit::{Client, Flavor, Pool, Server, Value, encode, eventually};
 use rand::prelude::*;
 
 use crate::rig::{Rig, login};
@@ -73,6 +74,46 @@ fn strings_behave_as_on_a_private_server_and_outlive_the_setting() {
 }
 
 #[test]
+fn limits_go_by_the_original_size_and_a_plain_value_is_not_fetched_whole() {
+    let rig = Rig::with(
+        Flavor::Redis8,
+        &tenant(
+            "compress = true\ncoalesce_reads = false\n[limits]\nmax_request = '8mb'\nclient_buffer = '24mb'",
+        ),
+    );
+    let (mut client, value) = (until_compressing(&rig), text(1 << 20));
+    client.call(&[b"SET", &b"k"[..], &value]);
+    client.run("GET k");
+    client.write(&encode(&["GET", "k"]).repeat(60));
+    std::thread::sleep(std::time::Duration::from_millis(500));
+    (0..60).for_each(|_| assert!(client.read().bytes() == value));
+
+    client.run("SETBIT bits 8000000 1");
+    let sent =
+        || rig.server.client().info("total_net_output_bytes").unwrap().parse::<u64>().unwrap();
+    let before = sent();
+    assert_eq!(client.run("STRLEN bits").int(), 1_000_001);
+    assert_eq!(client.run("GETRANGE bits 0 0").bytes(), [0]);
+    assert!(sent() - before < 500_000);
+
+    let alone = "listen = 1\n[pools.own]\nurl = 'redis://localhost'\nexclusive = true\n\
+        [tenants.z]\npassword = 'x'\npool = 'own'\ncompress = true";
+    let refusal = Config::parse("test.toml".as_ref(), &alone.replace("= 1", "= '127.0.0.1:1'"));
+    assert!(refusal.unwrap_err().to_string().contains("needs a shared pool"));
+}
+
+#[test]
+fn a_transactions_replies_stop_growing_at_their_limit() {
+    let rig = Rig::with(Flavor::Redis8, &tenant("compress = true"));
+    let mut client = until_compressing(&rig);
+    client.call(&[b"SET", &b"k"[..], &vec![0; 4 << 20]]);
+    let requests = [vec![vec!["MULTI"]], vec![vec!["GET", "k"]; 40], vec![vec!["EXEC"]]].concat();
+    let replies = client.pipeline(requests).pop().unwrap();
+    assert_eq!(replies.items()[31].bytes().len(), 4 << 20);
+    assert!(replies.items()[39].error().contains("128 MiB"));
+}
+
+#[test]
 fn values_are_compressed_over_all_shards_and_hot_ones_are_served_whole() {
     let settings =
         "placement = 'spread'\ncompress = ['z:*']\ncompress_with = 'ZSTD'\nnear_cache = true";
@@ -106,6 +147,8 @@ fn what_needs_the_original_bytes_on_the_server_is_refused_and_changes_nothing() 
         let reply = clients[0].run(&request.replace(" K", " z:probe"));
         assert!(format!("{reply:?}").contains("stored compressed"), "{request}: {reply:?}");
     }
+    clients[0].call(&[b"SET", &b"lookalike"[..], &stored_form(&rig.server, "z:probe")]);
+    assert!(clients[0].run("RENAME lookalike z:2").error().contains("stored compressed"));
     clients[0].ok("RENAME z:probe z:renamed");
     assert_eq!(clients[0].run("GET z:renamed").bytes(), text(5000));
 

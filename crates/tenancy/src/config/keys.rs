@@ -1,8 +1,10 @@
 //! The settings for hot and big keys.
 
+use std::collections::BTreeMap;
+
 use super::file::{TenantSection, TierSection};
 use super::replicas::KeyChoice;
-use super::{Codec, Diagnostic, Source};
+use super::{Codec, Diagnostic, Pool, Source};
 use crate::ByteSize;
 
 /// Each is tried on every key.
@@ -54,6 +56,21 @@ pub(super) fn near_cache(
     }
     let bytes = size.map_or(ByteSize::mb(16), |size| *size.get_ref()).as_usize();
     Ok(if patterns.is_empty() { NearCache::default() } else { NearCache { patterns, bytes } })
+}
+
+/// Every gateway must be able to learn which keys were ever compressed.
+pub(super) fn require_state(
+    source: &Source,
+    pools: &BTreeMap<String, Pool>,
+    own: &TenantSection,
+    tier: &TierSection,
+) -> Result<(), Diagnostic> {
+    let Some(choice) = own.compress.as_ref().or(tier.compress.as_ref()) else { return Ok(()) };
+    if patterns(source, Some(choice))?.is_empty() || pools.values().any(|pool| !pool.exclusive) {
+        return Ok(());
+    }
+    Err((source.at(choice.span(), "`compress` needs a shared pool, to record its patterns in"))
+        .help("add a pool that is not exclusive; the tenant can stay where it is"))
 }
 
 pub(super) fn compression(

@@ -298,6 +298,7 @@ pub(super) fn tenant(
         return Err((source.at(zero.span(), "`max_memory` cannot be zero"))
             .help("for no limit, leave it out"));
     }
+    super::keys::require_state(source, pools, own, tier)?;
     Ok(Tenant {
         password,
         access: super::Access::default(),
