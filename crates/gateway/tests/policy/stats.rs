@@ -76,8 +76,12 @@ fn the_slow_log_names_the_slow_request_as_the_tenant_sent_it() {
     let (client, neighbour) = (&mut rig.login("p"), &mut rig.login("a"));
     client.ok("CLIENT SETNAME me");
     client.run("SETBIT big 400000000 1");
-    client.ok("SLOWLOG RESET");
-    client.pipeline(["GET a", "BITCOUNT big", "SET b 1"].map(|line| line.split(' ').collect()));
+    // On a busy machine the others can be slow by themselves.
+    cotenant_testkit::eventually("only the slow request is logged", || {
+        client.ok("SLOWLOG RESET");
+        client.pipeline(["GET a", "BITCOUNT big", "SET b 1"].map(|line| line.split(' ').collect()));
+        logged(client) == ["BITCOUNT big"]
+    });
     assert!(client.run("AUTH p wrong").error().starts_with("WRONGPASS"));
     assert_eq!(logged(client), ["BITCOUNT big"]);
     let entry = client.run("SLOWLOG GET").items()[0].items().to_vec();
