@@ -108,12 +108,14 @@ fn refuses_writes(reader: &mut Client, server: &mut Client) {
         assert!(reader.run(line).error().starts_with("NOPERM"), "{line}");
     }
     let writes = server.run("COMMAND LIST FILTERBY ACLCAT write");
-    for name in writes.items().iter().map(Value::text).filter(|name| !name.starts_with("cluster")) {
+    for name in writes.items().iter().map(Value::text) {
         let arity = server.call(&["COMMAND", "INFO", &name]).items()[0].items()[1].int();
         let words = name.split('|').chain(["1"; 12]).take(arity.unsigned_abs() as usize);
         let reply = reader.call(&Vec::from_iter(words));
         assert!(
-            reply.error().starts_with("NOPERM") || reply.error().starts_with("ERR unknown"),
+            ["NOPERM", "ERR unknown", "ERR This instance"]
+                .iter()
+                .any(|it| reply.error().starts_with(it)),
             "{name}: {reply:?}"
         );
     }

@@ -29,7 +29,10 @@ fn a_change_is_in_force_on_every_gateway_when_its_call_returns() {
         client.run("SET k 0123456789x") == cotenant_testkit::Value::ok()
     });
     assert!(client.run("GET k").error().starts_with("NOPERM"));
-    assert!(client.run("SETBIT big 80000000 1").error().starts_with("OOM"));
+    client.run("SETBIT big 16000000 1");
+    eventually("its quota holds", || client.run("SET more v") != cotenant_testkit::Value::ok());
+    assert!(client.run("SET more v").error().starts_with("OOM"));
+    assert_eq!(client.run("DEL big").int(), 1);
     let shown = other.cli("tenant show acme --format csv");
     assert!(shown.contains("max_memory,1mb,tier") && shown.contains("tier,free,api"), "{shown}");
 
