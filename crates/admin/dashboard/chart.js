@@ -9,7 +9,6 @@ const SHORTEST_SPAN_MS = 60_000;
 
 /** The least round figure that is not lower. @param {number} value @param {number} base */
 function ceiling(value, base) {
-  if (value <= 0) return 1;
   const unit = base ** Math.floor(Math.log(value) / Math.log(base));
   const decade = unit * 10 ** Math.floor(Math.log10(value / unit));
   return decade * ([1, 2, 3, 4, 6, 8].find((step) => decade * step >= value) ?? 10);
@@ -65,7 +64,9 @@ export function chart({ at_ms: times, span_ms: whole }, lines, show) {
   // A young gateway has little history, which then fills the chart.
   const span = Math.max(end - (times[0] ?? end), whole > 300_000 ? whole / 4 : SHORTEST_SPAN_MS);
   const xs = times.map((ms) => 100 - (100 * (end - ms)) / span);
-  const top = ceiling(highest(lines.map((line) => highest(line.values))), show === format.bytes ? 1024 : 1000);
+  // A trifle must not fill the chart.
+  const least = show === format.percent ? 0.01 : show === format.micros ? 100 : 1;
+  const top = ceiling(highest([least, ...lines.map((line) => highest(line.values))]), show === format.bytes ? 1024 : 1000);
   const latest = (/** @type {Line} */ line) => show(line.values.at(-1) ?? null);
 
   /** @param {PointerEvent} event */

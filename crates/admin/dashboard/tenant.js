@@ -121,7 +121,7 @@ export async function tenant(query, id) {
         ['Server time', format.percent(page.server_time), `weight ${page.limits.weight}`],
         ['Latency, p99', format.micros(page.p99_us), `median ${format.micros(page.p50_us)}`],
         ['Memory', format.bytes(page.memory_bytes), page.keys !== null && format.plural(page.keys, 'key')],
-        ['Throttled', `${format.micros(page.throttled * 1e6)}/s`, `${format.rate(page.refusals_per_second)} refusals/s`],
+        ['Throttled', page.throttled ? `${format.micros(page.throttled * 1e6)}/s` : 'No', `${format.rate(page.refusals_per_second)} refusals/s`],
       ]),
       columns(card('Hot keys', hotKeys(page.hot_keys.slice(0, LISTED), false)), card('Big keys', bigKeys(page.big_keys.slice(0, LISTED), false))),
       charts(page),

@@ -122,7 +122,11 @@ type Probes = HashMap<(String, Endpoint), Probe>;
 
 impl Monitor {
     pub fn pools(&self) -> Vec<PoolLoad> {
-        self.nodes.pools.lock().values().cloned().collect()
+        let loads = self.nodes.pools.lock();
+        let current = |(pool, problem): (Arc<Pool>, _)| {
+            Some(PoolLoad { problem, ..loads.get(&pool.name)?.clone() })
+        };
+        self.gateway.pools().into_iter().filter_map(current).collect()
     }
 
     /// Like `pools`, for somebody who will soon look again.
@@ -153,7 +157,7 @@ impl Monitor {
     ) -> Vec<(Arc<Pool>, Arc<Layout>)> {
         let loads = &mut *self.nodes.pools.lock();
         let (mut old_loads, old_layouts) = (std::mem::take(loads), std::mem::take(layouts));
-        for (pool, problem) in self.gateway.pools() {
+        for (pool, _) in self.gateway.pools() {
             let name = pool.name.clone();
             let topology = match pool.settings.topology {
                 Topology::Standalone(_) => "standalone",
@@ -164,7 +168,6 @@ impl Monitor {
                 name: name.clone(),
                 topology: topology.into(),
                 is_exclusive: pool.settings.exclusive,
-                problem,
                 ..old_loads.remove(&name).unwrap_or_default()
             };
             if let Discovered::Layout(now) = pool.discovered() {

@@ -5,7 +5,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::thread;
 use std::time::Duration;
 
-use cotenant_monitor::views::{Overview, TenantRow};
+use cotenant_monitor::views::{Action, Overview, Suspect, TenantRow};
 use cotenant_monitor::{Monitor, Range};
 use cotenant_resp::{Commands, ReplyScanner};
 use tokio::time::sleep;
@@ -59,7 +59,7 @@ impl Visitor {
         }
     }
 
-    fn keep_reading_the_catalog(mut self) -> io::Result<()> {
+    fn keep_searching_the_catalog(mut self) -> io::Result<()> {
         for first in (0..PRODUCTS).step_by(500) {
             let fields =
                 (first..first + 500).flat_map(|n| [format!("sku:{n}"), format!("{n:040}")]);
@@ -67,8 +67,13 @@ impl Visitor {
             self.run(Commands::one(&Vec::from_iter(words)))?;
         }
         loop {
-            self.run(Commands::one(&["HGETALL", CATALOG]))?;
-            thread::sleep(Duration::from_millis(20));
+            let mut searches = Commands::default();
+            for _ in 0..20 {
+                let cursor = rand::random_range(0..PRODUCTS).to_string();
+                searches.add(&["HSCAN", CATALOG, &cursor, "MATCH", "*shoes*", "COUNT", "2000"]);
+            }
+            self.run(searches)?;
+            thread::sleep(Duration::from_millis(10));
         }
     }
 }
@@ -86,13 +91,13 @@ pub async fn tell(gateway: SocketAddr, monitor: &Monitor, calm: Duration) -> io:
     let say = |text: &str| writeln!(io::stdout(), "{text}");
     sleep(calm).await;
     let before = monitor.overview(Range::Minutes).await;
-    say(&format!("\n{NOISY} ships a bug: each page view now reads its whole catalog."))?;
-    thread::spawn(move || Visitor::log_in(gateway, NOISY)?.keep_reading_the_catalog());
+    say(&format!("\n{NOISY} ships a bug: each page view now searches through its catalog."))?;
+    thread::spawn(move || Visitor::log_in(gateway, NOISY)?.keep_searching_the_catalog());
 
     let suspect = loop {
         sleep(Duration::from_secs(1)).await;
         let suspect = monitor.overview(Range::Minutes).await.suspect;
-        if let Some(suspect) = suspect.filter(|it| it.key.is_some() && it.fixes.len() > 3) {
+        if let Some(suspect) = suspect.filter(has_big_key) {
             break suspect;
         }
     };
@@ -106,6 +111,10 @@ pub async fn tell(gateway: SocketAddr, monitor: &Monitor, calm: Duration) -> io:
         }
     }
     say("\nThe fixes are buttons on the dashboard. Try limiting it.")
+}
+
+fn has_big_key(suspect: &Suspect) -> bool {
+    suspect.fixes.iter().any(|fix| matches!(fix.action, Some(Action::Split { .. })))
 }
 
 fn compare(before: &Overview, now: &TenantRow) -> String {

@@ -46,7 +46,8 @@ fn every_page_fits_with_no_tenants_and_with_ten_thousand() {
         |id: &str, depth| Load::start(gateway.login(id), vec![words("INCR", b"n"); depth], 50);
     let _loads = [load("customer-9999", 20), load("customer-77", 5), load(&longest, 1)];
     eventually("they are ranked", || {
-        gateway.get("ranking?by=requests")["tenants"][2]["id"] == longest
+        let third = &gateway.get("ranking?by=requests")["tenants"][2];
+        third["id"] == longest && third["requests_per_second"].as_f64() > Some(0.0)
     });
     browser.errors();
     browser.open(gateway.admin_port, &format!("?token={TOKEN}"));

@@ -31,7 +31,9 @@ fn the_dashboard_names_the_tenant_and_its_key_and_its_buttons_fix_it() {
     fill_hash(&mut noisy, KEY, 0..20_000);
     watched.login("quiet").ok("SET greeting hello");
     let quiet = Load::start(watched.login("quiet"), vec![words("GET", b"greeting")], 20);
-    let noise = Load::start(busy.login("noisy-one"), vec![words("HGETALL", KEY)], 1);
+    let rest = ["0", "MATCH", "none", "COUNT", "100000"].map(Vec::from);
+    let search = [words("HSCAN", KEY), rest.into()].concat();
+    let noise = Load::start(busy.login("noisy-one"), vec![search; 4], 5);
 
     browser.open(port, &format!("?token={TOKEN}"));
     browser.wait_for("noisy-one takes");
@@ -40,7 +42,7 @@ fn the_dashboard_names_the_tenant_and_its_key_and_its_buttons_fix_it() {
     browser.check_page("story-overview");
     let printed = top(&watched, &[]) + &top(&watched, &["noisy-one"]);
     assert!(
-        printed.contains("noisy-one takes") && printed.contains(&format!("HGETALL {SHOWN}")),
+        printed.contains("noisy-one takes") && printed.contains(&format!("HSCAN {SHOWN}")),
         "{printed}"
     );
     assert!(!printed.contains('\x1b'));
@@ -48,7 +50,7 @@ fn the_dashboard_names_the_tenant_and_its_key_and_its_buttons_fix_it() {
     assert_eq!(first["id"], "noisy-one");
 
     browser.click("", "Open noisy-one");
-    browser.wait_for(&format!("HGETALL {SHOWN}"));
+    browser.wait_for(&format!("HSCAN {SHOWN}"));
     browser.wait_for("GiB-hours");
     browser.click("", "Theme");
     browser.check_page("story-tenant-dark");

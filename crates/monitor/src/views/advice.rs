@@ -110,7 +110,7 @@ pub(super) fn fixes(row: &TenantRow, detail: &Detail, culprit: Option<&Culprit>)
     if let Some(command) = culprit.and_then(|it| it.command.as_deref())
         && let Some(instead) = in_pages(command)
     {
-        let why = format!("{command} takes the server time for every member, on every call.");
+        let why = format!("{command} costs the server time for every member that it visits.");
         add(format!("Have the application use {instead} in place of {command}"), &why, None);
     }
     if let Some(BigKey { name, kind, .. }) = culprit.and_then(|it| it.big).or(biggest) {
@@ -137,6 +137,7 @@ pub(super) fn fixes(row: &TenantRow, detail: &Detail, culprit: Option<&Culprit>)
 fn in_pages(command: &str) -> Option<&'static str> {
     match command {
         "HGETALL" | "HKEYS" | "HVALS" => Some("HMGET or HSCAN"),
+        "HSCAN" | "SSCAN" | "ZSCAN" => Some("an index"),
         "SMEMBERS" => Some("SISMEMBER or SSCAN"),
         "LRANGE" | "ZRANGE" | "ZREVRANGE" | "ZRANGEBYSCORE" | "XRANGE" => Some("short ranges"),
         _ => None,
