@@ -61,7 +61,7 @@ export function bigKeys(keys, withTenant, withButtons = isAdmin()) {
     ['Key', 'grow', keyName],
     withTenant && ['Tenant', '', (it) => tenantLink(it.tenant)],
     ['Type', 'wide', shape],
-    ['Size', 'number', (it) => h('span', { title: `Measured ${format.ago(it.seen_ms)}` }, format.bytes(it.bytes))],
+    ['Size', 'number', (it) => [format.bytes(it.bytes), h('small.block', {}, format.ago(it.seen_ms))]],
     withButtons && [h('span.unseen', {}, 'Jobs'), 'number', repairs],
   ], 'No big key has been seen in the traffic or by a scan.');
 }

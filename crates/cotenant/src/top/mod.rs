@@ -27,7 +27,7 @@ const ORDERS: [(u8, Order); 5] = [
     (b'm', Order::Memory),
 ];
 const HELP: &str =
-    "Rank by (s)erver time (r)equests (l)atency (t)hrottling (m)emory   Enter: open   q: quit";
+    "By (s)erver time (r)equests (l)atency (t)hrottling (m)emory, Enter opens, (q)uit";
 
 #[derive(Args)]
 pub struct Flags {

@@ -1,6 +1,6 @@
 //! From a tenant's figures to the key behind them, and to what can be done.
 
-use cotenant_insight::text::{count, human_bytes, percent, share, size};
+use cotenant_insight::text::{count, human_bytes, percent, plural, share, size};
 use serde::{Deserialize, Serialize};
 
 use super::TenantRow;
@@ -93,7 +93,7 @@ pub(super) fn fixes(row: &TenantRow, detail: &Detail, culprit: Option<&Culprit>)
     let is_heavy = row.rates.server_time >= HEAVY;
     if is_heavy {
         let max_ops = round_down(row.rates.requests_per_second / 4.0);
-        let title = format!("Limit it to {} requests a second", count(max_ops));
+        let title = format!("Limit it to {} a second", plural(max_ops, "request"));
         let why = "A quarter of its rate now. It holds on all gateways within a second.";
         add(title, why, Some(Action::Limit { max_ops }));
     }
