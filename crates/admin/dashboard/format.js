@@ -43,3 +43,14 @@ export function inert(text) {
   return text.replace(/[\p{Cc}\p{Cf}\p{Zl}\p{Zp}]/gu, (found) =>
     [...new TextEncoder().encode(found)].map((byte) => `\\x${byte.toString(16).padStart(2, '0')}`).join(''));
 }
+
+/** A key's name from its bytes, with escapes for those that are not UTF-8. @param {string} hex */
+export function fromHex(hex) {
+  return hex.replace(/[cd].[89ab].|e.(?:[89ab].){2}|f.(?:[89ab].){3}|../g, (character) => {
+    try {
+      return decodeURIComponent(character.replace(/../g, '%$&')).replace('\\', '\\\\');
+    } catch {
+      return character.replace(/../g, '\\x$&');
+    }
+  });
+}

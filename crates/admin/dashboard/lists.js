@@ -94,7 +94,7 @@ const JOB_TONES = { running: 'info', done: 'good', failed: 'bad', paused: 'warn'
 /** @param {Job[]} jobs @param {Child} whenEmpty */
 export function jobTable(jobs, whenEmpty) {
   const what = (/** @type {Job} */ job) => [
-    h('b.capital', {}, job.kind), ' of ', job.key !== null && [code(job.key), ' in '], tenantLink(job.tenant),
+    h('b.capital', {}, job.kind), ' of ', job.key_hex !== null && [code(format.fromHex(job.key_hex)), ' in '], tenantLink(job.tenant),
     h('small.block', {}, `Started ${format.ago(Date.parse(job.started))}`),
     job.error && h('small.block.problem', {}, format.inert(job.error)),
   ];

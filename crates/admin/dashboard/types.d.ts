@@ -80,7 +80,7 @@ interface PoolScan {
 }
 
 interface Job {
-  id: string; kind: string; tenant: string; db: Maybe<number>; key: Maybe<string>; state: string; phase: string;
+  id: string; kind: string; tenant: string; db: Maybe<number>; key_hex: Maybe<string>; state: string; phase: string;
   done: number; total: Maybe<number>; unit: string; started: string; error: Maybe<string>; orders: string[];
 }
 
