@@ -1,8 +1,11 @@
 //! Requests off the fast path that name a split key: refusing them, or answering them in a task.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
+use cotenant_commands::policy::StringUse;
 use cotenant_commands::{Action, Command, ForeignName};
+use cotenant_compression::Shown;
 use cotenant_resp::{Encode, Frames, Protocol, Request, RequestBuf, parse_int};
 use cotenant_split::{Batch, Call};
 use cotenant_tenancy::DATABASES;
@@ -31,6 +34,14 @@ impl Session {
 fn database_after(database: u8, (command, request): &(Command, RequestBuf)) -> u8 {
     let number = request.request().get(1).filter(|_| command.name == "select").and_then(parse_int);
     number.and_then(|it| u8::try_from(it).ok()).filter(|it| *it < DATABASES).unwrap_or(database)
+}
+
+/// A string that replaces the key is stored as any other under its name.
+fn packed(tenant: &LocalTenant, command: &Command, request: Request) -> RequestBuf {
+    let Some(StringUse::Stores(behind)) = StringUse::of(command) else { return request.to_buf() };
+    let mut words = Vec::from_iter(request.args_from(0).map(Cow::from));
+    words[1 + behind] = tenant.packed(request.arg(1), request.arg(1 + behind));
+    RequestBuf::new(&words)
 }
 
 fn refusal(misuse: String) -> Stop {
@@ -109,7 +120,8 @@ impl Worker {
         let scope = self.scope(id)?;
         self.keep_leased(&scope.tenant, &key);
         let with_ttls = self.with_ttls(&scope, command, request);
-        let request = with_ttls.request(request).to_buf();
+        let is_packed = scope.tenant.may_be_compressed(request.arg(1));
+        let request = packed(&scope.tenant, &command, with_ttls.request(request));
         let call = Call { name: command.name, request, protocol: scope.protocol };
         let slots = vec![slot_of(key.split.stored_key()); with_ttls.follow_ups.count as usize];
         let follow_ups = Batch { commands: with_ttls.follow_ups, slots, ..Batch::default() };
@@ -125,7 +137,10 @@ impl Worker {
             if let Some(again) = again.filter(|_| reply.is_empty()) {
                 with(move |worker| worker.clients[id].rewind(again.request())).await;
             }
-            Ok(reply)
+            match is_packed && command.name == "set" {
+                true => encoded(|out| Shown::Value.write(&reply, out)),
+                false => Ok(reply),
+            }
         })?;
         self.give(id, answer);
         Ok(())

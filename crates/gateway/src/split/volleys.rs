@@ -53,7 +53,7 @@ impl Gate {
         input: &'a [u8],
     ) -> Option<(Command, Request<'a>, usize)> {
         let has_room = self.used + self.requests as usize * self.reply_weight < self.room;
-        if !has_room || self.requests >= self.allowance.requests.min(Volley::MOST_SHOTS as u32) {
+        if !has_room || self.requests >= self.allowance.requests {
             return None;
         }
         let (request, length) = parser.parse(&input[self.used..], self.allowance.limits).ok()??;
@@ -103,7 +103,9 @@ impl Worker {
     ) -> Option<usize> {
         let client = &self.clients[id];
         let tenant = client.session.tenant.as_ref()?;
-        let (keys, allowance) = (tenant.splits.current()?, self.allowance(tenant));
+        let (keys, mut allowance) = (tenant.splits.current()?, self.allowance(tenant));
+        // All are for one key, so the first can stand for whichever is due to be sampled.
+        allowance.requests = if tenant.gates.are_open() { Volley::MOST_SHOTS as u32 } else { 0 };
         let (first, _) = parser.parse(input, allowance.limits).ok()??;
         let (record, key) = keys.named(tenant.prefix(client.session.database), first.get(1)?)?;
         let table = &self.nodes[tenant.node()].table;
@@ -129,10 +131,17 @@ impl Worker {
         };
         self.keep_leased(&gate.tenant, &gate.key);
         self.clients[id].session.last_command = command.name;
-        match volley {
+        let (tenant, limits) = (gate.tenant.clone(), gate.allowance.limits);
+        let used = match volley {
             Some(volley) => self.fire(id, gate, volley, parser, input),
             None => self.share_task(id, gate, parser, input),
+        }?;
+        if tenant.hot.countdown.left() == 0
+            && let Ok(Some((first, _))) = RequestParser::default().parse(input, limits)
+        {
+            self.sample_if_due(id, first, self.before_request(id));
         }
+        Some(used)
     }
 
     fn fire(
