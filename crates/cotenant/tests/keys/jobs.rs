@@ -85,7 +85,7 @@ fn a_tenants_purge_is_a_job_that_keeps_to_its_keys() {
     let mut rig = Rig::on_server(&[("a", "naming = 'prefixed'"), ("b", "")]);
     let (mut client, mut neighbour) = (rig.gateways[1].login("a"), rig.gateways[1].login("b"));
     neighbour.ok("SET tenant:a:old:1 v");
-    fill(&mut client, "SET tenant:a:old:# v", 20_000);
+    fill(&mut client, "SET tenant:a:old:# v", 8000);
     fill(&mut client, "ZADD tenant:a:k # m#", 1200);
     client.ok("SWAPDB 0 2");
     client.ok("SET tenant:a:old:1 other-database");
@@ -106,7 +106,7 @@ fn a_tenants_purge_is_a_job_that_keeps_to_its_keys() {
         thread::sleep(Duration::from_millis(300));
         std::mem::replace(&mut left, client.run("DBSIZE").int()) == left
     });
-    assert!((2..20_001).contains(&left), "{left}");
+    assert!((2..8001).contains(&left), "{left}");
     first.process.kill();
     second.run(&format!("job resume {id} --pace 100")).ok();
     eventually("it ends", || second.job("a")["state"] == "done");

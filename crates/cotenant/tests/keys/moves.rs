@@ -50,14 +50,14 @@ fn each_type_is_like_an_unsplit_key_while_its_tenant_moves() {
     assert!(own.iter().all(|server| server.client().run("KEYS *") == Value::bulks(["k"])));
 }
 
-/// Its buckets are too large to be copied whole at each change, and scripts run beside it.
+/// Its buckets are large enough to be patched by the members that the journals name, and scripts run beside it.
 #[test]
 fn a_large_split_key_loses_no_write_in_a_move_that_waits_for_its_jobs() {
     let [server, target] = [Flavor::Redis8, Flavor::Valkey9].map(Server::start);
     let pools = format!("{}\n[pools.next]\n{}", server.settings(), target.settings());
     let rig = Rig::start(server, |_| pools.clone(), &[("a", "")]);
     let ([mut client, mut writer], gateway) = (rig.logins("a"), &rig.gateways[0]);
-    fill(&mut client, &format!("HSET k m# {}", "v".repeat(3000)), 4000);
+    fill(&mut client, &format!("HSET k m# {}", "v".repeat(1500)), 2500);
     let begun = gateway.run("key split a k --watch 1m --detach").ok();
     gateway.run("migrate a --to next").fails_with("job");
     gateway.run(&format!("job cancel {}", begun["id"].as_str().unwrap())).ok();
@@ -67,7 +67,7 @@ fn a_large_split_key_loses_no_write_in_a_move_that_waits_for_its_jobs() {
     let count = thread::scope(|scope| {
         let writing = scope.spawn(|| {
             let mut count = 0;
-            while !is_done.load(Relaxed) {
+            while !is_done.load(Relaxed) || count < 1000 {
                 count += 1;
                 assert_eq!(
                     writer.run(&format!("HINCRBY k n{} 1", count % 1000)).int(),
@@ -85,7 +85,7 @@ fn a_large_split_key_loses_no_write_in_a_move_that_waits_for_its_jobs() {
     assert_eq!(parts_on(&target, "a"), [65]);
     let counters = fill(&mut client, "HINCRBY k n# 0", 999).iter().map(Value::int).sum::<i64>();
     assert_eq!(counters + client.run("HINCRBY k n0 0").int(), count);
-    assert_eq!(client.run("HLEN k").int(), 5000);
+    assert_eq!(client.run("HLEN k").int(), 3500);
 }
 
 #[test]

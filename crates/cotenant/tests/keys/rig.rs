@@ -21,17 +21,17 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    fn spawn(config: &Path, admin_port: u16) -> Process {
+    fn spawn(config: &Path, ports: [u16; 2]) -> Process {
         let log = File::options().create(true).append(true).open(config.with_extension("log"));
         let mut serve = Command::new(env!("CARGO_BIN_EXE_cotenant"));
         serve.args(["serve", "--config"]).arg(config).stderr(log.unwrap());
         let mut process = Process::spawn(&mut serve);
-        assert!(process.wait_for_port(admin_port));
+        assert!(ports.into_iter().all(|port| process.wait_for_port(port)));
         process
     }
 
     pub fn restart(&mut self) {
-        self.process = Self::spawn(&self.config, self.admin_port);
+        self.process = Self::spawn(&self.config, [self.admin_port, self.port]);
     }
 
     pub fn login(&self, tenant: &str) -> Client {
@@ -116,7 +116,7 @@ impl<P: Pool> Rig<P> {
                 text += &format!("[tenants.{id}]\npassword = 'secret'\npool = 'main'\n{settings}\n");
             }
             fs::write(&config, text).unwrap();
-            let process = Gateway::spawn(&config, admin_port);
+            let process = Gateway::spawn(&config, [admin_port, port]);
             let gateway = Gateway { process, port, admin_port, config };
             eventually("its tenants are placed", || {
                 let (_, listing) = gateway.api("GET tenants", "");

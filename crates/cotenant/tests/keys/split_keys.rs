@@ -166,6 +166,21 @@ fn a_key_that_ends_is_ordinary_at_once_and_its_buckets_are_freed() {
 }
 
 #[test]
+fn a_string_that_replaces_a_split_key_is_compressed_like_any_other() {
+    let rig = Rig::on_server(&[("a", "compress = true")]);
+    let ([mut client, _], value) = (rig.logins("a"), "v".repeat(5000));
+    let stored = |key| rig.pool.client().run(&format!("STRLEN tenant:a:{key}")).int();
+    eventually("it compresses", || {
+        client.run(&format!("SET j {value}")) == Value::ok() && stored("j") < 500
+    });
+    fill(&mut client, "SADD k m#", 300);
+    rig.gateways[0].split("a");
+    client.ok(&format!("SET k {value}"));
+    assert_eq!((client.run("GET k").text(), stored("k")), (value, stored("j")));
+    rig.wait_until_no_parts("a");
+}
+
+#[test]
 fn a_blocking_pop_waits_once_the_list_has_been_emptied() {
     let rig = Rig::on_server(&[("a", "")]);
     let [mut one, mut other] = rig.logins("a");
