@@ -96,6 +96,8 @@ pub struct Account {
     pub(crate) ledger: Mutex<Option<Ledger>>,
     pub(crate) used: Mutex<Option<Amount>>,
     pub(crate) evicted_keys: AtomicU64,
+    pub(crate) leeway: AtomicU64,
+    pub(crate) split_keys: Mutex<Vec<Box<[u8]>>>,
 }
 
 impl Account {
@@ -129,6 +131,8 @@ impl Account {
             ledger: Mutex::default(),
             used: Mutex::default(),
             evicted_keys: 0.into(),
+            leeway: 0.into(),
+            split_keys: Mutex::default(),
         };
         account.credit.set(if limits.has_quota() { Amount::NONE } else { Amount::UNLIMITED });
         Arc::new(account)
@@ -145,6 +149,18 @@ impl Account {
             // Without a limit, its charges were not upper bounds.
             self.guesses.fetch_add(1, SeqCst);
         }
+    }
+
+    /// Lets it hold so many bytes beyond `max_memory`, for copies that jobs make of its keys.
+    pub fn set_leeway(self: &Arc<Self>, bytes: u64) {
+        if self.leeway.swap(bytes, SeqCst) != bytes {
+            self.urge();
+        }
+    }
+
+    /// The stored names of the keys whose parts are erased a moment after they have gone.
+    pub fn set_split_keys<'a>(&self, names: impl Iterator<Item = &'a [u8]>) {
+        *self.split_keys.lock() = names.map(Box::from).collect();
     }
 
     /// What the tenant holds, through whichever gateway. `None` until it has been counted.

@@ -99,23 +99,48 @@ impl SharedAmount {
     }
 }
 
+/// How a stored key counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Nature {
+    Lasting,
+    Expiring,
+    /// Of a split key. It takes memory, but is none of the tenant's keys.
+    Part,
+}
+
+impl Nature {
+    pub fn of(key: &[u8], expires: bool) -> Self {
+        // A tenant's id has neither mark.
+        let mut marked = key.iter().skip("tenant:".len()).skip_while(|it| !b":@".contains(it));
+        match (marked.next(), marked.next()) {
+            _ if expires => Self::Expiring,
+            (Some(b'@'), Some(next)) if !next.is_ascii_digit() => Self::Part,
+            _ => Self::Lasting,
+        }
+    }
+}
+
 /// Some keys as they were measured, without their part of the servers' tables.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Holding {
     pub amount: Amount,
     /// How many of them have a TTL.
     pub expiring: u64,
+    /// How many of them are parts of split keys.
+    pub parts: u64,
 }
 
 impl Holding {
-    pub fn add(&mut self, bytes: u64, expires: bool) {
+    pub fn add(&mut self, bytes: u64, nature: Nature) {
         self.amount += Amount { bytes, keys: 1 };
-        self.expiring += u64::from(expires);
+        self.expiring += u64::from(nature == Nature::Expiring);
+        self.parts += u64::from(nature == Nature::Part);
     }
 
-    pub fn remove(&mut self, bytes: u64, expires: bool) {
+    pub fn remove(&mut self, bytes: u64, nature: Nature) {
         self.amount -= Amount { bytes, keys: 1 };
-        self.expiring = self.expiring.saturating_sub(expires.into());
+        self.expiring = self.expiring.saturating_sub((nature == Nature::Expiring).into());
+        self.parts = self.parts.saturating_sub((nature == Nature::Part).into());
     }
 }
 
@@ -132,8 +157,8 @@ impl Count {
     pub fn total(&self) -> Amount {
         self.shards.iter().map(|shard| shard.amount).sum()
     }
-    pub fn add(&mut self, shard: usize, bytes: u64, expires: bool) {
-        self.on(shard).add(bytes, expires);
+    pub fn add(&mut self, shard: usize, bytes: u64, nature: Nature) {
+        self.on(shard).add(bytes, nature);
         self.largest = self.largest.max(bytes);
     }
 
@@ -142,6 +167,7 @@ impl Count {
         let (own, then) = (self.on(shard), earlier.shards.get(shard).copied().unwrap_or_default());
         own.amount = own.amount.zip(then.amount, u64::max);
         own.expiring = own.expiring.max(then.expiring);
+        own.parts = own.parts.max(then.parts);
         self.largest = self.largest.max(earlier.largest);
     }
 
@@ -152,9 +178,9 @@ impl Count {
         &mut self.shards[shard]
     }
 
-    pub fn remove(&mut self, shard: usize, bytes: u64, expires: bool) {
+    pub fn remove(&mut self, shard: usize, bytes: u64, nature: Nature) {
         if let Some(holding) = self.shards.get_mut(shard) {
-            holding.remove(bytes, expires);
+            holding.remove(bytes, nature);
         }
     }
 }

@@ -11,7 +11,7 @@ use std::time::Duration;
 use cotenant_pools::Layout;
 use cotenant_tenancy::slots::{SLOTS, slot_of};
 
-use crate::amount::Count;
+use crate::amount::{Count, Nature};
 
 /// Many small tables, so that none takes long to grow.
 const TABLES: usize = 64;
@@ -30,6 +30,10 @@ struct Entry {
 impl Entry {
     fn bytes(self) -> u64 {
         u64::from(self.size) * SIZE_UNIT
+    }
+
+    fn nature(self, key: &[u8]) -> Nature {
+        Nature::of(key, self.expires_at != NEVER)
     }
 }
 
@@ -80,16 +84,16 @@ impl Ledger {
             expires_at: expires_at.map_or(NEVER, |at| ticks(at) + 1),
         };
         if let Some(old) = self.tables[table].insert(id, entry) {
-            self.count.remove(table / TABLES, old.bytes(), old.expires_at != NEVER);
+            self.count.remove(table / TABLES, old.bytes(), old.nature(key));
         }
-        self.count.add(table / TABLES, entry.bytes(), entry.expires_at != NEVER);
+        self.count.add(table / TABLES, entry.bytes(), entry.nature(key));
         self.first_expiry = self.first_expiry.min(entry.expires_at);
     }
 
     pub fn remove(&mut self, key: &[u8]) {
         let (table, id) = self.place(key);
         if let Some(old) = self.tables[table].remove(&id) {
-            self.count.remove(table / TABLES, old.bytes(), old.expires_at != NEVER);
+            self.count.remove(table / TABLES, old.bytes(), old.nature(key));
             shrink(&mut self.tables[table]);
         }
     }
@@ -106,7 +110,7 @@ impl Ledger {
         for (index, table) in self.tables.iter_mut().enumerate() {
             table.retain(|_, entry| {
                 if entry.expires_at <= now {
-                    count.remove(index / TABLES, entry.bytes(), true);
+                    count.remove(index / TABLES, entry.bytes(), Nature::Expiring);
                     return false;
                 }
                 self.first_expiry = self.first_expiry.min(entry.expires_at);
@@ -191,7 +195,9 @@ mod tests {
             ledger.review(Duration::from_secs(now));
 
             let mut expected = Count::default();
-            model.values().for_each(|(bytes, expiry)| expected.add(0, *bytes, expiry.is_some()));
+            for (key, (bytes, expiry)) in &model {
+                expected.add(0, *bytes, Nature::of(&[*key], expiry.is_some()));
+            }
             let first = |count: &Count| (count.shards.first().copied().unwrap_or_default(), count.largest);
             prop_assert_eq!(first(ledger.count()), first(&expected));
             for key in 0..20 {

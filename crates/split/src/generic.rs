@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use cotenant_resp::{Encode, Frames};
 
 use crate::backend::first;
-use crate::{Backend, Batch, Bytes, Call, Error, LEASE, Result, Session, encoded};
+use crate::{Backend, Batch, Bytes, Call, Error, Kind, LEASE, Result, Session, encoded};
 
 /// How far a gateway's clock may be from a server's.
 const CLOCK_SKEW: Duration = Duration::from_secs(60);
@@ -58,6 +58,18 @@ impl<B: Backend> Session<'_, B> {
         }
         _ = self.fresh_view().await;
         reply
+    }
+
+    /// Its members, and about how many bytes its parts take. Nothing for an ordinary key.
+    pub async fn size(&mut self) -> Result<(u64, u64)> {
+        if self.fresh_view().await?.is_plain() {
+            return Ok((0, 0));
+        }
+        let members = match self.kind {
+            Kind::List => self.list_length().await? as u64,
+            _ => self.lengths().await?.1.iter().sum::<usize>() as u64,
+        };
+        Ok((members, self.memory_usage().await? as u64))
     }
 
     async fn memory_usage(&mut self) -> Result<i64> {

@@ -24,12 +24,14 @@ mod names;
 mod point;
 mod random;
 mod sorted;
+mod tending;
 mod transfer;
 mod volley;
 mod whole;
 
 pub use backend::{Backend, Batch, Error, Result};
 pub use call::{Call, Treatment, is_own_cursor, treatment};
+pub use list::Listed;
 pub use manifest::{Kind, LEASE, STUB_FIELD, Session, Split};
 pub use names::parts_prefix;
 pub use transfer::{Goal, Member, Phase, Progress, Shape, Standing, Transfer, Walk};

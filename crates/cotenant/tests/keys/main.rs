@@ -2,6 +2,8 @@
 
 mod differential;
 mod jobs;
+mod limits;
+mod lists;
 mod moves;
 mod purge;
 mod rig;

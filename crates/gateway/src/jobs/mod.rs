@@ -2,6 +2,7 @@
 //!
 //! Their records are in the state. `runner` does the work; a move has a runner of its own.
 
+mod leeway;
 mod runner;
 mod start;
 mod work;

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+use super::leeway::Leeways;
 use super::{JOB, unavailable};
 use crate::shared::Shared;
 
@@ -42,7 +43,7 @@ impl Shared {
 
     async fn watch_jobs(self: Arc<Self>) {
         let (mut changes, mut generation) = (self.store.changes(), 0);
-        let mut watched = HashMap::<String, Watched>::new();
+        let (mut watched, mut leeways) = (HashMap::<String, Watched>::new(), Leeways::default());
         loop {
             let since = std::mem::replace(&mut generation, *changes.borrow_and_update());
             for id in self.store.changed_since(JOB, since) {
@@ -57,6 +58,7 @@ impl Shared {
                 }
             }
             watched.values_mut().for_each(|it| drop(it.turn.take_if(|turn| turn.is_finished())));
+            leeways.follow(&self, watched.values().map(|it| &it.job));
             let mut running = watched.values().filter(|it| it.turn.is_some()).count();
             for it in watched.values_mut().filter(|it| it.turn.is_none() && it.job.state.has_work())
             {
@@ -72,7 +74,7 @@ impl Shared {
                     running += 1;
                 }
             }
-            match watched.is_empty() {
+            match watched.is_empty() && leeways.is_empty() {
                 true => drop(changes.changed().await),
                 false => drop(timeout(LOOK_EVERY, changes.changed()).await),
             }
@@ -143,7 +145,7 @@ impl Turn {
         Some(self.shared.store.get(JOB, &self.job.id)?.value).filter(|job| self.is_runner_of(job))
     }
 
-    async fn change(&self, change: impl Fn(&mut Job)) -> Result<()> {
+    pub async fn change(&self, change: impl Fn(&mut Job)) -> Result<()> {
         let change = |job: &mut Job| match self.is_runner_of(job) {
             true => {
                 change(job);

@@ -31,6 +31,14 @@ fn refuse<T>(why: impl Into<String>) -> Result<T> {
     Err(Error::Failed(why.into()))
 }
 
+/// What the tenant's quota has left, short of where eviction starts.
+fn room(tenant: &Tenant) -> Result<Option<u64>> {
+    let Some(quota) = tenant.settings().max_memory else { return Ok(None) };
+    let used = tenant.memory.used();
+    let used = used.ok_or_else(|| unavailable("the tenant's memory has not been counted yet"))?;
+    Ok(Some((quota.0 - quota.0 / 32).saturating_sub(used.bytes)))
+}
+
 impl Jobs {
     /// A split or merge that is under way already is resumed, and no other is started.
     pub async fn start(&self, request: &Request) -> Result<Started> {
@@ -52,7 +60,7 @@ impl Jobs {
         if request.kind == Kind::Purge {
             let work = Work::Purge(Purge { database, ..request.purge(name) });
             return Ok(Started {
-                job: Some(self.add(&tenant.id, work, pace, None).await?),
+                job: Some(self.add(&tenant.id, (work, 0), pace, None).await?),
                 survey: None,
             });
         }
@@ -80,9 +88,7 @@ impl Jobs {
     ) -> Result<Started> {
         let (name, pace) = (record_name(&tenant.id, &key), request.pace.unwrap_or_default());
         let mut keyspace = self.0.keyspace_of(tenant)?.at_pace(Pace::UNPACED);
-        let used = tenant.memory.used().map_or(0, |used| used.bytes);
-        let room = tenant.settings().max_memory.map(|quota| quota.0.saturating_sub(used));
-        let mut survey = split::survey(&mut keyspace, &key, room).await?;
+        let mut survey = split::survey(&mut keyspace, &key, room(tenant)?).await?;
         if tenant.stored().events != Default::default() {
             survey.note("the tenant has keyspace events on, and a split key's members send none");
         }
@@ -103,8 +109,9 @@ impl Jobs {
         }
         let record = survey.begin(&mut keyspace, key.clone(), rand::random()).await?;
         let put = Change::put(SPLIT, &name, earlier.map_or(0, |it| it.version), &record);
-        let work = Work::Split { key, watch_ms: request.watch_ms.unwrap_or(WATCH_MS) };
-        let job = self.add(&tenant.id, work, pace, Some(put)).await;
+        let watch_ms = request.watch_ms.unwrap_or(WATCH_MS);
+        let work = Work::Split { key, watch_ms, was_split: record.stage == Stage::Routed };
+        let job = self.add(&tenant.id, (work, survey.copy_bytes()), pace, Some(put)).await;
         if let Err(Error::Failed(_)) = job {
             record.discard(&mut keyspace).await?;
         }
@@ -123,19 +130,24 @@ impl Jobs {
         let Some(stored) = stored.filter(|it| it.value.stage != Stage::Over) else {
             return refuse("the key is not split");
         };
+        let owner = self.0.directory().tenants.get(tenant).cloned();
+        let Some(owner) = owner else { return refuse("there is no such tenant") };
+        let mut keyspace = self.0.keyspace_of(&owner)?.at_pace(Pace::UNPACED);
+        let copy_bytes = split::survey_merge(&mut keyspace, &stored.value, room(&owner)?).await?;
         // So that of two jobs that start at once, one fails.
         let touch = Change::put(SPLIT, &name, stored.version, &stored.value);
-        self.add(tenant, Work::Merge { key, is_for_move }, pace, Some(touch)).await
+        self.add(tenant, (Work::Merge { key, is_for_move }, copy_bytes), pace, Some(touch)).await
     }
 
     async fn add(
         &self,
         tenant: &TenantId,
-        work: Work,
+        (work, copy_bytes): (Work, u64),
         pace: Pace,
         also: Option<Change>,
     ) -> Result<Status> {
-        let job = Job::new(rand::random(), tenant.clone(), work, pace);
+        let mut job = Job::new(rand::random(), tenant.clone(), work, pace);
+        job.copy_bytes = copy_bytes;
         let changes = Vec::from_iter(also.into_iter().chain([Change::put(JOB, &job.id, 0, &job)]));
         match self.0.store.write(&changes).await {
             Err(state::Error::Conflict) => return refuse("another job has just begun on the key"),

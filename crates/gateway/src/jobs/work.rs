@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cotenant_jobs::job::{Ending, Progress, State, Turn as _, Work};
-use cotenant_jobs::keys::Purge;
 use cotenant_jobs::keys::split::{self, Goal, KeyName, Record, Stage};
+use cotenant_jobs::keys::{Purge, Scope};
 use cotenant_jobs::{Error, Keyspace, Pace, Result};
 use parking_lot::Mutex;
 use tokio::time::{sleep, timeout};
@@ -17,13 +17,17 @@ use crate::split::{SPLIT, record_name};
 use crate::tenant::Tenant;
 
 const LOOK_EVERY: Duration = Duration::from_millis(50);
+const ERASING: &str = "erasing";
 
 impl Turn {
     /// With its last progress, if that has not been reported.
     pub async fn work(&self) -> (Result<Ending>, Option<Progress>) {
         let (is_undoing, latest) = (self.job.state == State::Cancelling, Mutex::new(None));
         let outcome = match &self.job.work {
-            Work::Split { key, watch_ms } => self.on_split_key(key, Goal::Split, *watch_ms).await,
+            Work::Split { was_split: true, .. } if is_undoing => Ok(Ending::Undone),
+            Work::Split { key, watch_ms, .. } => {
+                self.on_split_key(key, Goal::Split, *watch_ms).await
+            }
             Work::Merge { key, .. } => self.on_split_key(key, Goal::Whole, 0).await,
             _ if is_undoing => Ok(Ending::Undone),
             Work::Purge(purge) => self.in_steps(self.purge(purge, &latest), &latest).await,
@@ -96,9 +100,22 @@ impl Turn {
         let tell = |now: &Progress| {
             *latest.lock() = Some(Progress { done: before + now.done, ..now.clone() })
         };
-        let last = purge.run(&mut self.reach().await?.1, tell).await?;
+        let mut keyspace = self.reach().await?.1;
+        if purge.scope == Scope::Key && !purge.is_dry_run {
+            self.begin_once().await?;
+        }
+        let last = purge.run(&mut keyspace, tell).await?;
         tell(&last);
         Ok(())
+    }
+
+    /// A second UNLINK would take what has been written since the first.
+    async fn begin_once(&self) -> Result<()> {
+        if self.job.progress.phase == ERASING {
+            let why = "it was interrupted, and is not repeated: the key may have been written anew";
+            return Err(Error::Failed(why.into()));
+        }
+        self.change(|job| job.progress = Progress::at(ERASING)).await
     }
 }
 

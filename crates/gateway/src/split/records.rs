@@ -56,6 +56,9 @@ impl Shared {
             followed.extend((!records.is_empty()).then(|| id.clone()));
             let Some(tenant) = directory.tenants.get(&id) else { continue };
             tenant.splits.follow(records, &tenant.namespace);
+            let keys = tenant.splits.current().unwrap_or_default();
+            let routed = keys.0.iter().filter(|(record, _)| record.stage == Stage::Routed);
+            tenant.memory.set_split_keys(routed.map(|(_, key)| key.split.stored_key()));
             if tenant.splits.any() && self.splits.tended.lock().insert(id.clone()) {
                 self.control.spawn(self.clone().tend_splits(id));
             }

@@ -33,6 +33,9 @@ pub struct Job {
     pub id: String,
     pub tenant: TenantId,
     pub work: Work,
+    /// About how much the tenant holds twice while the job runs.
+    #[serde(default)]
+    pub copy_bytes: u64,
     pub state: State,
     pub pace: Pace,
     pub progress: Progress,
@@ -53,6 +56,9 @@ pub enum Work {
         key: KeyName,
         /// How long traffic is watched for uses that would stop working.
         watch_ms: u64,
+        /// Before the job began, so calling it off leaves the key split.
+        #[serde(default)]
+        was_split: bool,
     },
     Merge {
         key: KeyName,
@@ -148,6 +154,7 @@ impl Job {
             id: format!("{id:016x}"),
             tenant,
             work,
+            copy_bytes: 0,
             state: State::Running,
             pace,
             progress: Progress::at("queued"),
@@ -250,7 +257,8 @@ mod tests {
     use super::*;
 
     fn split() -> Job {
-        let work = Work::Split { key: KeyName { database: 0, name: b"k".into() }, watch_ms: 0 };
+        let key = KeyName { database: 0, name: b"k".into() };
+        let work = Work::Split { key, watch_ms: 0, was_split: false };
         Job::new(1, "acme".parse().unwrap(), work, Pace::default())
     }
 

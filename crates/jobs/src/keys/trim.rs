@@ -143,7 +143,9 @@ impl<'a> Trim<'a> {
             (_, Some(Oldest::Head)) => self.send("ltrim", &[&digits(-left), b"-1"]).await?,
             (_, Some(Oldest::Tail)) => self.send("ltrim", &[b"0", &digits(left - 1)]).await?,
         };
-        Ok(self.charge(length - left as u64))
+        // What is written from here on is not this purge's to remove.
+        let (count, more) = self.charge(length - left as u64);
+        Ok((count, more.filter(|_| left as u64 > kept)))
     }
 
     async fn scores_below(

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use super::round::Rounds;
 use super::watch::Watch;
-use crate::amount::Count;
+use crate::amount::{Count, Nature};
 use crate::drift::Marks;
 use crate::servers::{Evictor, Measured, Surplus};
 use crate::{Account, Amount};
@@ -121,7 +121,7 @@ impl Book {
     pub fn note_deleted(&mut self, shard: usize, key: &[u8], size: &Measured) {
         self.note_measured(key, None);
         if let Some(count) = &mut self.count {
-            count.remove(shard, size.bytes, size.ttl.is_some());
+            count.remove(shard, size.bytes, Nature::of(key, size.ttl.is_some()));
         }
     }
 }

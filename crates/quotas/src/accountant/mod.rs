@@ -184,6 +184,9 @@ impl Accountant {
                 continue;
             }
             let evictor = book.evictor.get_or_insert_default();
+            if evictor.waits_for_parts(&mut self.servers, &book.account, &mut book.surplus).await? {
+                continue;
+            }
             if book.surplus.amount != Amount::NONE {
                 let (cost, account) = (self.servers.cost, &book.account);
                 let victims = evictor.step(&mut self.servers, account, &mut book.surplus).await?;

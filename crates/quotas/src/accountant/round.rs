@@ -144,7 +144,8 @@ impl Accountant {
     pub(super) fn review(&mut self, growth: Amount) {
         for id in Vec::from_iter(self.books.keys().cloned()) {
             if self.servers.is_exclusive() {
-                let holding = |it: &Reading| Holding { amount: it.data(), expiring: it.expiring };
+                let holding =
+                    |it: &Reading| Holding { amount: it.data(), expiring: it.expiring, parts: 0 };
                 let shards: Vec<_> = self.servers.readings.iter().map(holding).collect();
                 let largest = shards.iter().map(|shard| shard.amount.bytes).max().unwrap_or(0);
                 let book = self.books.get_mut(&id).expect("it is one of the books");

@@ -8,7 +8,7 @@ use super::round::Rounds;
 use super::watch::ALL_TENANTS;
 use super::{Accountant, owner};
 use crate::Amount;
-use crate::amount::Count;
+use crate::amount::{Count, Nature};
 use crate::large::LargeKeys;
 use crate::pace::{Budget, Load};
 use crate::servers::{Servers, Walk};
@@ -133,7 +133,11 @@ impl Accountant {
                 self.desk.large_keys.lock().note(&book.account.id, key, size.bytes);
             }
             if let (Some(size), Some((count, _))) = (size, &mut book.sweeping) {
-                count.add(self.servers.shard_of(key), size.bytes, size.ttl.is_some());
+                count.add(
+                    self.servers.shard_of(key),
+                    size.bytes,
+                    Nature::of(key, size.ttl.is_some()),
+                );
             }
         }
         Ok(())

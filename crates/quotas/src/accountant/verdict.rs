@@ -140,7 +140,8 @@ impl Accountant {
     ) -> Vec<Margin> {
         let (limits, all) = (book.account.limits(), held.iter().copied().sum::<Amount>() + growth);
         let mut margins = Vec::new();
-        margins.extend(limits.bytes.map(|limit| Margin::of_quota(Cause::Memory, limit, all.bytes)));
+        let bytes = limits.bytes.map(|it| it.saturating_add(book.account.leeway.load(SeqCst)));
+        margins.extend(bytes.map(|limit| Margin::of_quota(Cause::Memory, limit, all.bytes)));
         margins.extend(limits.keys.map(|limit| Margin::of_quota(Cause::Keys, limit, all.keys)));
         for (shard, capacity) in self.servers.capacities_for(&book.account) {
             let held = held.get(shard).map_or(0, |held| held.bytes) + growth.bytes;

@@ -11,7 +11,7 @@ use cotenant_resp::Frames;
 use cotenant_tenancy::KeyLayout;
 
 use super::{Measured, Name, Questions, Servers, Walk};
-use crate::amount::Holding;
+use crate::amount::{Holding, Nature};
 use crate::margin::Margin;
 use crate::{Account, Amount, Cause};
 
@@ -20,6 +20,9 @@ const SAMPLE_NAME_BYTES: usize = 1 << 20;
 const KEYS_PER_STEP: usize = 256;
 /// How long a tenant that has nothing to evict counts as full before it is looked at again.
 const REST: Duration = Duration::from_secs(1);
+
+/// Longer than the parts of a split key usually outlast it.
+const ERASING: Duration = Duration::from_secs(5);
 
 /// What is still to be freed.
 #[derive(Clone, Copy, Debug, Default)]
@@ -60,11 +63,33 @@ pub(crate) struct Evictor {
     /// The coldest last.
     in_line: Vec<Candidate>,
     found_nothing_at: Option<Instant>,
+    /// Split keys that have gone while their parts have not, and since when.
+    awaited: Option<(Vec<Name>, Instant)>,
 }
 
 impl Evictor {
     pub fn has_nothing(&self) -> bool {
         self.found_nothing_at.is_some_and(|at| at.elapsed() < REST)
+    }
+
+    /// Whether the parts of a split key are about to be erased, which may free enough.
+    pub async fn waits_for_parts(
+        &mut self,
+        servers: &mut Servers,
+        account: &Account,
+        surplus: &mut Surplus,
+    ) -> Result<bool, Error> {
+        let (mut gone, mut questions) = (account.split_keys.lock().clone(), Questions::default());
+        gone.iter().for_each(|key| questions.add(key, &[b"EXISTS", key]));
+        let replies = servers.ask(&questions).await?;
+        let mut replies = Frames::new(&replies);
+        gone.retain(|_| replies.next().is_some_and(|reply| reply.int() == Some(0)));
+        if self.awaited.take_if(|(known, _)| *known != gone).is_some() {
+            // It was reckoned with those parts.
+            surplus.amount = Amount::NONE;
+        }
+        Ok(!gone.is_empty()
+            && self.awaited.get_or_insert((gone, Instant::now())).1.elapsed() < ERASING)
     }
 
     /// Does a little of the work, and returns the keys that it has deleted.
@@ -98,8 +123,12 @@ impl Evictor {
                 continue;
             }
             let mut holding = Holding::default();
-            holding.add(size.bytes, size.ttl.is_some());
+            holding.add(size.bytes, Nature::of(&candidate.key, size.ttl.is_some()));
             surplus.amount -= reading.cost_of(holding, account.layout);
+            if account.split_keys.lock().contains(&candidate.key) {
+                // It frees far more than its own size. A later verdict says whether that is enough.
+                surplus.amount = Amount::NONE;
+            }
             let key = &candidate.key[..];
             match surplus.only_expiring && reading.version.is_some_and(|it| it.is_from(7, 0)) {
                 // This spares a key that has just lost its TTL.

@@ -107,14 +107,15 @@ impl Reading {
         )
     }
 
-    /// What these keys add to `used_memory`.
+    /// What these keys add to `used_memory`, and how many of them the tenant sees.
     pub fn cost_of(&self, holding: Holding, layout: KeyLayout) -> Amount {
         if layout == KeyLayout::Bare {
             return holding.amount;
         }
         let (key, ttl) = self.table_bytes[usize::from(layout == KeyLayout::Spread)];
         let bytes = holding.amount.bytes + holding.amount.keys * key + holding.expiring * ttl;
-        Amount { bytes: bytes + bytes / MARGIN, ..holding.amount }
+        let keys = holding.amount.keys.saturating_sub(holding.parts);
+        Amount { bytes: bytes + bytes / MARGIN, keys }
     }
 
     /// `slots` is how many it serves, in a cluster.

@@ -1,5 +1,6 @@
 //! A list while its key is closed, and the moving of elements between its ends and its chunks.
 
+use std::collections::HashSet;
 use std::ops::Range;
 
 use cotenant_resp::{Frame, Frames};
@@ -7,10 +8,28 @@ use cotenant_resp::{Frame, Frames};
 use super::End;
 use crate::backend::{checked, first, int_of, item, strings_of};
 use crate::manifest::{Changes, Opening, View};
-use crate::{Backend, Batch, Bytes, Error, Result, Session, digits};
+use crate::{Backend, Batch, Bytes, Error, Result, Session, Shape, digits};
 
 /// The most chunks that are written or emptied while the key stays closed.
-const CHUNKS_AT_ONCE: usize = 2;
+pub(super) const CHUNKS_AT_ONCE: usize = 2;
+
+/// The numbers and turns of a list's chunks, at one version of its manifest.
+pub struct Listed {
+    version: u64,
+    chunks: HashSet<(u64, u64)>,
+}
+
+impl Listed {
+    /// Whether a part of the list is a chunk that no manifest names, or ever will.
+    pub fn is_stray(&self, part: &[u8]) -> bool {
+        let mut words = part.rsplit(|byte| *byte == b':');
+        let mut number = || str::from_utf8(words.next()?).ok()?.parse::<u64>().ok();
+        let (Some(turn), Some(version)) = (number(), number()) else { return false };
+        words.next() == Some(&b"chunk"[..])
+            && version < self.version
+            && !self.chunks.contains(&(version, turn))
+    }
+}
 
 #[derive(Clone)]
 pub(super) struct Segment {
@@ -27,6 +46,7 @@ pub(super) struct Held {
     pub segments: Vec<Segment>,
     turn: u64,
     changes: Option<Changes>,
+    written: Vec<Bytes>,
     retired: Vec<Bytes>,
 }
 
@@ -102,7 +122,7 @@ impl<B: Backend> Session<'_, B> {
             self.open_unchanged(&view).await;
         }
         let (segments, turn) = read?;
-        Ok(Held { view, segments, turn, changes: None, retired: Vec::new() })
+        Ok(Held { view, segments, turn, changes: None, written: Vec::new(), retired: Vec::new() })
     }
 
     async fn segments(&mut self) -> Result<(Vec<Segment>, u64)> {
@@ -140,12 +160,20 @@ impl<B: Backend> Session<'_, B> {
         Ok(chunks.chain([End::Front, End::Back].map(|end| self.end(end))).collect())
     }
 
+    pub async fn listed_chunks(&mut self) -> Result<Listed> {
+        let held = self.hold().await?;
+        let chunks = held.segments.iter().filter_map(|segment| segment.chunk).collect();
+        let listed = Listed { version: held.view.version, chunks };
+        self.release(held, Ok(listed)).await
+    }
+
     /// Makes the changes if the work has succeeded, and opens the key.
     pub(super) async fn release<T>(&mut self, mut held: Held, work: Result<T>) -> Result<T> {
         let Some(mut changes) = held.changes.take().filter(|_| work.is_ok()) else {
             // What was read is a snapshot only if the key has stayed closed.
-            self.open(&held.view, Opening::Commit, Changes::default()).await?;
-            return work;
+            let opened = self.open(&held.view, Opening::Commit, Changes::default()).await;
+            _ = self.unlink(&held.written).await;
+            return opened.and(work);
         };
         let (mut chunks, mut middle) = (String::new(), 0);
         for Segment { length, chunk, .. } in &held.segments {
@@ -161,9 +189,14 @@ impl<B: Backend> Session<'_, B> {
         if held.length() == 0 {
             changes = changes.and::<&str>("UNLINK", &self.names.key, &[]);
         }
-        self.open(&held.view, Opening::Commit, changes).await?;
-        _ = self.unlink(&held.retired).await;
-        work
+        let opened = self.open(&held.view, Opening::Commit, changes).await;
+        match opened {
+            Ok(()) => _ = self.unlink(&held.retired).await,
+            Err(Error::Busy | Error::Changed) => _ = self.unlink(&held.written).await,
+            // The changes may have been made.
+            Err(_) => {}
+        }
+        opened.and(work)
     }
 
     pub(super) async fn read_part(
@@ -220,6 +253,7 @@ impl<B: Backend> Session<'_, B> {
             if !stored.eq(elements.iter().map(|element| Some(&element[..]))) {
                 return Err(Error::Busy);
             }
+            held.written.push(key.clone());
             held.segments
                 .insert(at, Segment { key, length: elements.len(), chunk: Some((number, turn)) });
         }
@@ -242,6 +276,10 @@ impl<B: Backend> Session<'_, B> {
             };
             if count > 0 {
                 let elements = self.read_part(&held, at, moved).await?;
+                if let Some(page) = Shape::raised_page(page, held.length(), &elements) {
+                    let fields = [b"page".to_vec(), digits(page)];
+                    held.changes = Some(Changes::default().and("HSET", &self.manifest(), &fields));
+                }
                 held.trim(at, kept);
                 for elements in elements.chunks(page).rev() {
                     self.insert_chunks(&mut held, at.max(1), elements).await?;

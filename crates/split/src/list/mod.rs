@@ -16,6 +16,9 @@ use crate::backend::{first, int_of, item, strings_of};
 use crate::manifest::Patience;
 use crate::{Backend, Batch, Bytes, Call, Error, Result, Session, digits, encoded};
 
+use held::CHUNKS_AT_ONCE;
+pub use held::Listed;
+
 const SCRIPT: &str =
     concat!(include_str!("../../lua/stub.lua"), include_str!("../../lua/list.lua"));
 
@@ -83,7 +86,12 @@ impl<B: Backend> Session<'_, B> {
             && view.target.is_none()
             && at_end as usize >= 3 * view.page
         {
-            _ = self.spill(end, 2 * view.page).await;
+            // At least as much as it has added. Others get their turn between the rounds.
+            for _ in 0..elements.len().div_ceil(CHUNKS_AT_ONCE * view.page) {
+                if !self.spill(end, 2 * view.page).await.is_ok_and(|it| it.0 > 2 * view.page) {
+                    break;
+                }
+            }
         }
         Ok(encoded(|out| out.int(length)))
     }

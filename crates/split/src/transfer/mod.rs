@@ -20,6 +20,7 @@ const FEWEST_BUCKETS: u64 = 64;
 const BUCKET_MEMBERS: u64 = 100_000;
 const BUCKET_BYTES: u64 = 32 << 20;
 const PAGE_BYTES: u64 = 256 << 10;
+const LONGEST_CHUNK: u64 = 2000;
 /// The key itself, under a part's name.
 const ADOPTED: Layout = Layout { generation: 1, buckets: 1 };
 
@@ -36,12 +37,20 @@ impl Shape {
     pub fn for_key(kind: Kind, members: u64, bytes: u64) -> Self {
         let by_bytes = PAGE_BYTES / (bytes / members.max(1)).max(1);
         if kind == Kind::List {
-            let page = by_bytes.clamp(1, (members / (FEWEST_BUCKETS + 2)).clamp(64, 2000));
+            let page = by_bytes.clamp(1, (members / (FEWEST_BUCKETS + 2)).clamp(64, LONGEST_CHUNK));
             return Self { buckets: members / page, page };
         }
         let needed = (members / BUCKET_MEMBERS).max(bytes / BUCKET_BYTES).max(FEWEST_BUCKETS);
         let buckets = needed.next_power_of_two().min(Layout::MOST_BUCKETS as u64);
         Self { buckets, page: by_bytes.clamp(1, 250) }
+    }
+
+    /// A longer page for a list that has grown to many chunks, if elements like these allow it.
+    pub(crate) fn raised_page(page: usize, length: usize, sample: &[Bytes]) -> Option<usize> {
+        let each = sample.iter().map(Vec::len).sum::<usize>() / sample.len().max(1) + 1;
+        let raised = (2 * page).min(LONGEST_CHUNK as usize);
+        let has_many = length / page >= 4 * FEWEST_BUCKETS as usize;
+        (has_many && raised > page && raised * each <= PAGE_BYTES as usize).then_some(raised)
     }
 }
 
@@ -151,10 +160,6 @@ impl<B: Backend> Session<'_, B> {
             }
         };
         changes = changes.and("HSET", &self.manifest(), &[b"layout".to_vec(), ADOPTED.encode()]);
-        if self.kind == Kind::List {
-            changes =
-                changes.and("HSET", &self.manifest(), &[b"target".to_vec(), ADOPTED.encode()]);
-        }
         let closed = self.close().await?;
         match self.open(&closed, Opening::Adopt, changes).await {
             Err(Error::Changed) => self.call_off().await,
@@ -202,21 +207,21 @@ impl<B: Backend> Session<'_, B> {
     }
 
     /// A list is moved in place, so there is nothing to catch up with. `target` only keeps pushes
-    /// from making chunks meanwhile.
+    /// from making chunks during a merge.
     async fn move_elements(&mut self, goal: Goal, view: &View) -> Result<Progress> {
+        if view.target.is_some() != (goal == Goal::Whole) {
+            let (changes, manifest) = (Changes::default(), self.manifest());
+            let changes = match goal {
+                Goal::Whole => {
+                    changes.and("HSET", &manifest, &[b"target".to_vec(), ADOPTED.encode()])
+                }
+                Goal::Split => changes.and("HDEL", &manifest, &["target"]),
+            };
+            let closed = self.close().await?;
+            self.open(&closed, Opening::Commit, changes).await?;
+            return Ok(Phase::Starting.into());
+        }
         let moved = match goal {
-            Goal::Whole if view.target.is_none() => {
-                let changes = Changes::default().and(
-                    "HSET",
-                    &self.manifest(),
-                    &[b"target".to_vec(), ADOPTED.encode()],
-                );
-                let closed = self.close().await?;
-                return self
-                    .open(&closed, Opening::Commit, changes)
-                    .await
-                    .map(|()| Phase::Starting.into());
-            }
             Goal::Whole => self.gather().await?,
             Goal::Split => {
                 let (front, total) = self.spill(End::Front, 2 * view.page).await?;
@@ -226,16 +231,14 @@ impl<B: Backend> Session<'_, B> {
         if let Some((done, total)) = moved {
             return Ok(Progress { phase: Phase::Copying, done: done as u64, total: total as u64 });
         }
-        if goal == Goal::Split {
-            let closed = self.close().await?;
-            let changes = Changes::default().and("HDEL", &self.manifest(), &["target"]);
-            self.open(&closed, Opening::Commit, changes).await?;
-        }
         Ok(Phase::Done.into())
     }
 
     /// To be called now and then. It deletes a key whose last member has expired.
     pub async fn tend(&mut self) -> Result<Standing> {
+        if self.is_at_rest().await? {
+            return Ok(Standing::Split);
+        }
         if self.kind != Kind::List {
             self.delete_if_empty()
                 .await

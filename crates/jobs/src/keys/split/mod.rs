@@ -18,7 +18,7 @@ use cotenant_tenancy::{DATABASES, Namespace, TenantId};
 use serde::{Deserialize, Serialize};
 
 pub use run::{Host, clear_up, has_ended, run};
-pub use start::{Survey, survey};
+pub use start::{Survey, survey, survey_merge};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use cotenant_split::{Goal, LEASE, Phase, Split, Standing, Transfer};
+use cotenant_split::{Goal, Kind, LEASE, Phase, Split, Standing, Transfer};
 use tokio::time::{Instant, sleep};
 
 use super::{Record, Stage};
 use crate::info::Info;
 use crate::job::{FREEING, Progress, Turn};
 use crate::keys::Wire;
-use crate::{Error, Keyspace, Result};
+use crate::{Error, Keyspace, Pace, Result};
 
 /// A job that has been catching up for so many steps is outrun by the writes at its pace.
 const PACED_ROUNDS: u32 = 20;
@@ -47,7 +47,8 @@ pub async fn run(
         }
         host.advance(Stage::Routed).await?;
     }
-    if goal == Goal::Split && split.on(&mut Wire(keyspace)).tend().await == Ok(Standing::Waiting) {
+    let standing = split.on(&mut Wire(keyspace)).tend().await;
+    if goal == Goal::Split && standing == Ok(Standing::Waiting) {
         require_no_misuse(host).await?;
     }
     let Some(total) = transfer(host, keyspace, &split, Transfer::new(goal, record.shape)).await?
@@ -61,6 +62,9 @@ pub async fn run(
         host.advance(Stage::Over).await?;
         // So that what a split key refuses works again everywhere.
         _ = host.confirm().await;
+    } else if split.kind == Kind::List && standing == Ok(Standing::Split) {
+        let listed = split.on(&mut Wire(keyspace)).listed_chunks().await?;
+        keyspace.sweep((0, &split.pattern()), 1000, |part| listed.is_stray(part)).await?;
     }
     until_freed(keyspace).await;
     Ok(Some(!is_over))
@@ -75,6 +79,26 @@ async fn require_no_misuse(host: &impl Host) -> Result<()> {
     }
 }
 
+/// Doubles the pace of a list's job for as long as pushes outrun it.
+#[derive(Default)]
+struct Chase {
+    least_left: Option<u64>,
+    steps_without_gain: u32,
+    least_pace: Option<Pace>,
+}
+
+impl Chase {
+    fn note(&mut self, left: u64, pace: Pace) {
+        self.steps_without_gain += 1;
+        if self.steps_without_gain >= PACED_ROUNDS && Some(left) >= self.least_left {
+            self.least_pace = Some(pace.doubled());
+        } else if self.least_left.is_some_and(|least| left >= least) {
+            return;
+        }
+        (self.least_left, self.steps_without_gain) = (Some(left), 0);
+    }
+}
+
 /// Returns the number of members that it has last seen.
 async fn transfer(
     host: &impl Host,
@@ -82,8 +106,9 @@ async fn transfer(
     split: &Split,
     mut transfer: Transfer,
 ) -> Result<Option<u64>> {
-    let (mut rounds, mut members) = (0, 0);
+    let (mut rounds, mut members, mut chase) = (0, 0, Chase::default());
     while let Some(pace) = host.pace() {
+        let pace = pace.max(chase.least_pace.unwrap_or(pace));
         keyspace.pacer.pace = pace;
         let progress = split.on(&mut Wire(keyspace)).step(&mut transfer).await?;
         members = if progress.total > 0 { progress.total } else { members };
@@ -97,6 +122,9 @@ async fn transfer(
         };
         let total = Some(progress.total).filter(|total| *total > 0);
         host.report(Progress { done: progress.done, total, ..Progress::at(phase) }).await;
+        if split.kind == Kind::List && progress.phase == Phase::Copying {
+            chase.note(progress.total - progress.done, pace);
+        }
         rounds += u32::from(progress.phase == Phase::CatchingUp);
         if rounds < PACED_ROUNDS {
             keyspace.pacer.wait().await;

@@ -1,6 +1,8 @@
-//! Whether a key can be split, and into what.
+//! Whether a key can be split, and into what, and whether it can be merged.
 
+use cotenant_pools::PRESSURE;
 use cotenant_split::{Kind, Shape, Split};
+use cotenant_tenancy::slots::slot_of;
 use cotenant_tenancy::{ByteSize, KeyLayout};
 use serde::{Deserialize, Serialize};
 
@@ -9,6 +11,11 @@ use crate::collections::StoredKey;
 use crate::info::Info;
 use crate::keys::Wire;
 use crate::{Error, Keyspace, Result, now_ms};
+
+/// A server packs a bucket of up to so many members, by default.
+const PACKED_MEMBERS: u64 = 512;
+/// What a member takes on top of that in a key that is not packed.
+const UNPACKED_BYTES: u64 = 64;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Survey {
@@ -46,18 +53,14 @@ pub async fn survey(keyspace: &mut Keyspace, key: &KeyName, room: Option<u64>) -
     };
     let (members, bytes) = (keyspace.length(&key, &found).await?, size_of(keyspace, &key).await?);
 
-    // A list is moved, not copied.
-    let extra = if kind == Kind::List { 0 } else { bytes };
-    let copy = format!("until the switch, the copy takes another {}", ByteSize(extra));
-    if room.is_some_and(|room| room < extra) {
-        return refuse(&format!("{copy}, which the tenant's max_memory does not leave"));
-    }
+    let extra = copy_of(kind, bytes);
+    require_room(extra, room)?;
     let servers = Info::read_all(keyspace, &["memory"]).await?;
     let share = extra / servers.len() as u64;
     let is_short =
         |it: &Info| (1..it.number("used_memory") + share).contains(&it.number("maxmemory"));
     if servers.iter().any(is_short) {
-        return refuse(&format!("{copy}, for which a server's maxmemory leaves no room"));
+        return Err(no_room(extra, "for which a server's maxmemory leaves no room"));
     }
     let evicts_any = |it: &Info| {
         it.number("maxmemory") > 0 && it.text("maxmemory_policy").starts_with("allkeys")
@@ -82,12 +85,60 @@ pub async fn survey(keyspace: &mut Keyspace, key: &KeyName, room: Option<u64>) -
     Ok(survey)
 }
 
+/// Returns the size of the copy that a merge makes, if there is room for it.
+pub async fn survey_merge(
+    keyspace: &mut Keyspace,
+    record: &Record,
+    room: Option<u64>,
+) -> Result<u64> {
+    let split = record.split(&keyspace.namespace);
+    let (members, mut bytes) = split.on(&mut Wire(keyspace)).size().await?;
+    if record.kind != Kind::List && members <= PACKED_MEMBERS * record.shape.buckets {
+        bytes += members * UNPACKED_BYTES;
+    }
+    let extra = copy_of(record.kind, bytes);
+    require_room(extra, room)?;
+
+    let shards = keyspace.primaries().await?.len() as u64;
+    let arriving = if record.kind == Kind::List { bytes - bytes / shards } else { bytes };
+    let home = keyspace.pool.layout().await?.primary(slot_of(split.stored_key())).clone();
+    let home = Info::read(keyspace, &home, &["memory"]).await?;
+    // From there on, the shard's tenants are evicted from or refused.
+    let limit = (home.number("maxmemory") as f64 * PRESSURE) as u64;
+    if arriving > 0 && (1..home.number("used_memory") + arriving).contains(&limit) {
+        return Err(Error::Failed(format!(
+            "the whole key puts another {} on one shard, whose maxmemory leaves no room for that",
+            ByteSize(arriving)
+        )));
+    }
+    Ok(extra)
+}
+
+/// A list is moved, not copied.
+fn copy_of(kind: Kind, bytes: u64) -> u64 {
+    if kind == Kind::List { 0 } else { bytes }
+}
+
+fn require_room(extra: u64, room: Option<u64>) -> Result<()> {
+    match room.is_some_and(|room| room < extra) {
+        true => Err(no_room(extra, "which the tenant's max_memory does not leave")),
+        false => Ok(()),
+    }
+}
+
+fn no_room(extra: u64, why: &str) -> Error {
+    Error::Failed(format!("until the switch, the copy takes another {}, {why}", ByteSize(extra)))
+}
+
 async fn size_of(keyspace: &mut Keyspace, key: &StoredKey) -> Result<u64> {
     let usage = keyspace.on(key, "MEMORY USAGE", &[b"SAMPLES", b"100"]).await?;
     Ok(usage.first()?.int().unwrap_or(0) as u64)
 }
 
 impl Survey {
+    pub fn copy_bytes(&self) -> u64 {
+        copy_of(self.kind, self.bytes)
+    }
     pub fn note(&mut self, text: &str) {
         self.notice = Some(self.notice.take().map_or(text.into(), |it| format!("{it}; {text}")));
     }
