@@ -132,7 +132,7 @@ fn bills_are_printed_in_every_format_and_follow_the_file() {
         let output = gateway.usage(&["--from", "1d", "--format", format]);
         let cells = |line: &str| {
             let cells = Vec::from_iter(line.split(separator).filter(|cell| !cell.is_empty()));
-            format!("{} {}", cells[0], cells[cells.len() - 1 - usize::from(format == "CSV")])
+            format!("{} {}", cells[0], cells[cells.len() - 2 - usize::from(format == "CSV")])
         };
         Vec::from_iter(text(&output.stdout).lines().map(cells))
     };

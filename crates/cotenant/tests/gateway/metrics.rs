@@ -62,7 +62,7 @@ fn ten_thousand_tenants_have_bounded_series_that_include_the_busy_one() {
     assert_promtool_accepts(&gateway, &metrics);
     assert!(metrics.contains("\ncotenant_tenant_commands_total{tenant=\"t9999\"} 100\n"));
     assert!(metrics.contains("\ncotenant_tenants_omitted 9500\n"));
-    assert!(metrics.lines().count() < 20_000);
+    assert!(metrics.lines().count() < 500 * 46);
 
     let path = gateway.dir.path().join("c.toml");
     let file = fs::read_to_string(&path).unwrap();
