@@ -5,14 +5,14 @@ use std::sync::Arc;
 use axum::extract::rejection::RawPathParamsRejection;
 use axum::extract::{RawPathParams, Request};
 use axum::http::header::{AUTHORIZATION, CACHE_CONTROL, WWW_AUTHENTICATE};
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, StatusCode};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Router};
 
 use crate::answer::Refusal;
 use crate::caller::Caller;
-use crate::route::{About, Readers, Route};
+use crate::route::{About, Audit, Readers, Route};
 use crate::{Admin, audit, error, openapi};
 
 type Params = Result<RawPathParams, RawPathParamsRejection>;
@@ -76,8 +76,8 @@ async fn guard(
         return Refusal::new(StatusCode::FORBIDDEN, message).into_response();
     }
     request.extensions_mut().insert(caller.clone());
-    let mut response = match about.method {
-        Method::GET => next.run(request).await,
+    let mut response = match about.audit {
+        Audit::Never => next.run(request).await,
         _ => {
             audit::record(
                 admin,

@@ -62,7 +62,8 @@ impl Choice {
     fn takes(&self, own: Option<&TenantId>, tenant: &TenantId, node: &Option<String>) -> bool {
         own.is_none_or(|own| own == tenant)
             && self.tenant.as_ref().is_none_or(|wanted| wanted == tenant.as_str())
-            && (self.node.is_none() || self.node == *node)
+            // A tenant is not told its nodes, so it may not try guesses either.
+            && (self.node.is_none() || (own.is_none() && self.node == *node))
     }
 
     fn list<Key>(&self, keys: &[Key], show: impl Fn(&Key) -> Value) -> Answer {

@@ -30,6 +30,7 @@ mod usage;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -72,6 +73,8 @@ pub struct Admin {
     audit: Arc<audit::Log>,
     fixed: config::Fixed,
     transfers: Arc<Semaphore>,
+    /// Counts the connections that the port's limit has closed.
+    shed: Arc<AtomicU64>,
     /// To be started once the gateway is open.
     pub monitor: Arc<Monitor>,
     chosen: Arc<Mutex<metrics::Chosen>>,
@@ -90,6 +93,7 @@ impl Admin {
             audit,
             fixed: config::Fixed::of(&gateway.config()),
             transfers: Semaphore::new(1).into(),
+            shed: Arc::default(),
             chosen: Arc::default(),
             monitor: Monitor::new(gateway.clone()),
             tls: None,
@@ -104,10 +108,11 @@ impl Admin {
         listener: TcpListener,
         stop: impl Future<Output = ()> + Send + 'static,
     ) -> std::io::Result<()> {
+        let shed = self.shed.clone();
         match (self.tls.clone(), guard::router(self, routes())) {
-            (None, routes) => closing::serve_until(listener, routes, stop).await,
+            (None, routes) => closing::serve_until(listener, routes, &shed, stop).await,
             (Some(tls), routes) => {
-                closing::serve_until(tls::TlsPort::new(listener, tls), routes, stop).await
+                closing::serve_until(tls::TlsPort::new(listener, tls), routes, &shed, stop).await
             }
         }
     }

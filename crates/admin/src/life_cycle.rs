@@ -54,6 +54,7 @@ pub fn routes() -> Vec<Route> {
             .field("settings", "object", "As in the file; null takes back an earlier change"),
         changed(Route::change(Method::DELETE, "/api/v1/tenants/{id}", "Remove a tenant, and erase its data", remove))
             .query("confirm", "The id again")
+            .query("abandon_data", "`true` frees the id and erases nothing, if its data cannot be erased")
             .status(StatusCode::ACCEPTED),
         plain(Method::POST, "/api/v1/tenants/{id}/suspend", "Close its connections and refuse its logins", || Edit::Suspend(true)),
         plain(Method::POST, "/api/v1/tenants/{id}/resume", "End a suspension", || Edit::Suspend(false)),
@@ -104,8 +105,10 @@ async fn add(State(admin): State<Admin>, headers: HeaderMap, body: Bytes) -> Ans
 
 async fn show(State(admin): State<Admin>, caller: Caller, Path(id): Path<String>) -> Answer {
     let mut tenant = admin.gateway.tenants().show(&tenant_id(&id)?)?;
-    // It may name another tenant.
-    tenant.notice.take_if(|_| caller.tenant().is_some());
+    if caller.tenant().is_some() {
+        // A notice or an obstacle may name another tenant.
+        (tenant.notice, tenant.erasure, tenant.servers) = (None, None, None);
+    }
     Ok(Json(tenant).into_response())
 }
 
@@ -154,10 +157,13 @@ async fn remove(
     Path(id): Path<String>,
     RawQuery(query): RawQuery,
 ) -> Answer {
-    let (id, [confirmed]) = (tenant_id(&id)?, parameters(query, ["confirm"])?);
+    let (id, [confirmed, abandons]) =
+        (tenant_id(&id)?, parameters(query, ["confirm", "abandon_data"])?);
+    let abandons = abandons.map_or(Ok(false), |word| word.to_ascii_lowercase().parse());
+    let abandons = abandons.map_err(|_| Refusal::invalid("`abandon_data` is true or false"))?;
     if confirmed.as_deref() != Some(id.as_str()) {
         return Err(Refusal::invalid(format!("this erases all of its data: add ?confirm={id}")));
     }
-    let unconfirmed = admin.gateway.tenants().remove(&id).await?;
+    let unconfirmed = admin.gateway.tenants().remove(&id, abandons).await?;
     Ok((StatusCode::ACCEPTED, Json(outcome(&admin, &id, unconfirmed))).into_response())
 }

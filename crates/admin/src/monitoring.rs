@@ -13,6 +13,7 @@ use serde_json::json;
 
 use crate::Admin;
 use crate::answer::{Answer, Refusal};
+use crate::caller::Caller;
 use crate::route::{Readers, Route};
 
 const DEFAULT_ROWS: usize = 50;
@@ -100,10 +101,18 @@ async fn ranking(State(admin): State<Admin>, query: RawQuery) -> Answer {
     Ok(Json(admin.monitor.ranking(&selection)).into_response())
 }
 
-async fn activity(State(admin): State<Admin>, Path(id): Path<String>, query: RawQuery) -> Answer {
+async fn activity(
+    State(admin): State<Admin>,
+    caller: Caller,
+    Path(id): Path<String>,
+    query: RawQuery,
+) -> Answer {
     let tenant = id.parse().map_err(|_| Refusal::no_tenant(&id))?;
     let page = admin.monitor.tenant_page(&tenant, range(query)?).await;
-    Ok(Json(page.ok_or_else(|| Refusal::no_tenant(&id))?).into_response())
+    let mut page = page.ok_or_else(|| Refusal::no_tenant(&id))?;
+    // It may name another tenant.
+    page.notice.take_if(|_| caller.tenant().is_some());
+    Ok(Json(page).into_response())
 }
 
 async fn scan(State(admin): State<Admin>, Path(pool): Path<String>) -> Answer {

@@ -19,6 +19,14 @@ pub enum Readers {
     Anyone,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audit {
+    Never,
+    AtEnd,
+    /// For a request that may outlast the process.
+    AlsoAtStart,
+}
+
 pub struct Route {
     pub about: About,
     pub handler: MethodRouter<Admin>,
@@ -38,6 +46,7 @@ pub struct About {
     pub media: &'static str,
     /// The media type of a body that is a file. The handler bounds it, and it is not logged.
     pub upload: Option<&'static str>,
+    pub audit: Audit,
 }
 
 pub struct Field {
@@ -87,8 +96,20 @@ impl Route {
         let filter = MethodFilter::try_from(method.clone()).expect("a standard method");
         let (query, body, reply, upload) = Default::default();
         let (status, media) = (StatusCode::OK, JSON);
-        let about =
-            About { method, path, callers, summary, query, body, reply, status, media, upload };
+        let audit = if method == Method::GET { Audit::Never } else { Audit::AtEnd };
+        let about = About {
+            method,
+            path,
+            callers,
+            summary,
+            query,
+            body,
+            reply,
+            status,
+            media,
+            upload,
+            audit,
+        };
         Self { about, handler: on(filter, handler) }
     }
 
@@ -111,6 +132,11 @@ impl Route {
 
     pub fn upload(mut self, media: &'static str) -> Self {
         self.about.upload = Some(media);
+        self
+    }
+
+    pub fn audit(mut self, audit: Audit) -> Self {
+        self.about.audit = audit;
         self
     }
 

@@ -12,7 +12,7 @@ use serde_json::json;
 
 use crate::Admin;
 use crate::answer::{Answer, Refusal, parse, tenant_id};
-use crate::route::{JSON, Readers, Route};
+use crate::route::{Audit, JSON, Readers, Route};
 
 const MAX_BACKUP_BYTES: usize = 256 << 20;
 
@@ -20,6 +20,7 @@ const MAX_BACKUP_BYTES: usize = 256 << 20;
 pub fn routes() -> Vec<Route> {
     vec![
         Route::read("/api/v1/state/export", Readers::Admins, "The shared state, with hashes of passwords and tokens", export)
+            .audit(Audit::AtEnd)
             .reply("records", "object", "By kind and name"),
         Route::change(Method::POST, "/api/v1/state/import", "Restore the records of an export that are newer", import)
             .upload(JSON)

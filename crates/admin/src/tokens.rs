@@ -42,7 +42,12 @@ pub fn routes() -> Vec<Route> {
 impl Admin {
     pub(crate) fn holder_of(&self, token: &[u8]) -> Option<Caller> {
         let (config, hash) = (self.gateway.config(), PasswordHash::of(token));
+        // The file means its own tenant of that id, which is ignored if the API has added one.
+        let is_added = |id: &TenantId| {
+            self.gateway.tenant_settings(id.as_str()).is_some_and(|it| it.access.is_added)
+        };
         let declared = config.tokens.iter().find(|token| token.hash == hash);
+        let declared = declared.filter(|token| !token.role.tenant().is_some_and(is_added));
         let declared = declared.map(|token| (token.name.clone(), token.role.clone()));
         let (name, role) = declared.or_else(|| self.gateway.tenants().token(token))?;
         Some(Caller::new(name, role))

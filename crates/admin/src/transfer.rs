@@ -20,7 +20,7 @@ use tokio::task::spawn_blocking;
 
 use crate::Admin;
 use crate::answer::{Answer, Refusal, parameters, tenant_id};
-use crate::route::Route;
+use crate::route::{Audit, Route};
 
 const RDB: &str = "application/octet-stream";
 const MAX_UPLOAD_BYTES: usize = 8 << 30;
@@ -33,10 +33,12 @@ pub fn routes() -> Vec<Route> {
         // It changes nothing, but a copy of all of a tenant's data belongs in the audit log.
         Route::change(Method::POST, "/api/v1/tenants/{id}/export", "A tenant's data as an RDB file", export)
             .query("pace", PACE)
+            .audit(Audit::AlsoAtStart)
             .media(RDB),
         Route::change(Method::POST, "/api/v1/tenants/{id}/import", "Load an RDB file into a tenant", import)
             .query("existing", "If it has keys: refuse (the default), merge, or replace, which erases them")
             .query("pace", PACE)
+            .audit(Audit::AlsoAtStart)
             .upload(RDB)
             .reply("keys", "integer", "How many were loaded"),
     ]

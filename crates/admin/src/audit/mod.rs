@@ -15,7 +15,8 @@ use serde_json::json;
 
 use crate::Admin;
 use crate::answer::{Answer, Refusal, parameters};
-use crate::route::{About, Readers, Route};
+use crate::route::{About, Audit, Readers, Route};
+use entry::Asked;
 pub use entry::Entry;
 pub use log::Log;
 
@@ -45,7 +46,7 @@ async fn list(State(admin): State<Admin>, RawQuery(query): RawQuery) -> Answer {
 pub async fn record(
     admin: Admin,
     about: Arc<About>,
-    (who, tenant): (String, Option<String>),
+    (who, id): (String, Option<String>),
     request: Request,
     next: Next,
 ) -> Response {
@@ -58,13 +59,18 @@ pub async fn record(
                 Err(_) => (None, Bytes::new()),
             },
         };
-        let mut entry = Entry::of_request(who, &about, &head.uri, tenant, &seen);
+        let asked = Asked { who, about, uri: head.uri.clone(), id, body: seen };
+        let is_known = asked.id.as_ref().is_some_and(|id| admin.gateway.has_tenant(id));
+        if asked.about.audit == Audit::AlsoAtStart && is_known {
+            let entry = Entry::of_request(&asked, StatusCode::PROCESSING, None);
+            admin.audit.add(&admin.gateway, entry).await;
+        }
         let response = match body {
             Some(body) => next.run(Request::from_parts(head, body)).await,
             None => crate::error(StatusCode::PAYLOAD_TOO_LARGE, "the body is at most 1mb"),
         };
         let refusal = response.extensions().get::<Refusal>();
-        entry.end(response.status(), refusal.map(|refusal| refusal.message.as_str()));
+        let entry = Entry::of_request(&asked, response.status(), refusal.map(|it| &*it.message));
         admin.audit.add(&admin.gateway, entry).await;
         response
     });

@@ -97,6 +97,8 @@ async fn prometheus(State(admin): State<Admin>) -> impl IntoResponse {
     let status = admin.gateway.status();
     let chosen = admin.chosen.lock().among(&status.tenants, status.metrics_tenants, Instant::now());
     let mut text = render(&status, &chosen);
+    text.family("admin_connections_shed_total", "Admin connections closed to keep to the limit")
+        .sample(&[], admin.shed.load(std::sync::atomic::Ordering::Relaxed));
     monitored::render(&admin.monitor, &mut text);
     moves::render(&admin.gateway.moves(), status.metrics_tenants, &mut text);
     ([(header::CONTENT_TYPE, text::CONTENT_TYPE)], text.finish())

@@ -10,6 +10,7 @@ use cotenant_admin::Admin;
 use cotenant_gateway::{Gateway, listen_on};
 use cotenant_tenancy::config::Config;
 
+use rustix::process::{Pid, kill_process};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::sync::{Notify, oneshot};
@@ -32,6 +33,20 @@ impl StopSignals {
     pub async fn next(&mut self) {
         let [terminate, interrupt] = &mut self.0;
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
+    }
+
+    /// Notes the first signal, and lets the work finish. The second ends the process.
+    async fn during<T>(&mut self, work: impl Future<Output = T>, is_stopping: &mut bool) -> T {
+        let mut work = std::pin::pin!(work);
+        loop {
+            tokio::select! {
+                biased;
+                () = self.next() => if std::mem::replace(is_stopping, true) {
+                    std::process::exit(1)
+                },
+                outcome = &mut work => return outcome,
+            }
+        }
     }
 }
 
@@ -125,35 +140,58 @@ async fn serve(path: &Path, activated: Vec<TcpListener>) -> anyhow::Result<()> {
     let listen = gateway.address().map(tracing::field::display);
     tracing::info!(listen, tenants = config.tenants.len(), "serving");
 
+    let mut is_stopping = false;
     let successor = loop {
         tokio::select! {
-            () = stop.next() => break None,
+            () = stop.next() => is_stopping = true,
             _ = hang_up.recv() => service.admin.reload_on_signal().await,
-            _ = upgrade.recv() => match service.find_successor(inheriting.take()).await {
-                Ok(successor) => break Some(successor),
-                Err(error) => tracing::error!(error = format!("{error:#}"), "upgrade refused; nothing changed"),
-            },
+            _ = upgrade.recv() => {
+                tracing::info!("starting a new process");
+                let finding = service.find_successor(inheriting.take());
+                match stop.during(finding, &mut is_stopping).await {
+                    Ok(successor) => break Some(successor),
+                    Err(error) => tracing::error!(error = format!("{error:#}"), "upgrade refused; nothing changed"),
+                }
+            }
+        }
+        if is_stopping {
+            break None;
         }
     };
+    let heir = successor.as_ref().and_then(|it| Pid::from_raw(it.pid.try_into().ok()?));
+    let patience = gateway.config().limits.drain_timeout;
+    let finishing_requests = async {
+        service.stop_admin.notify_one();
+        serving.join_all().await
+    };
     let draining = async {
-        match successor {
+        let deadline = tokio::time::Instant::now() + patience;
+        let finishing = tokio::time::timeout_at(deadline, finishing_requests);
+        let (drained, finished) = match successor {
             Some(successor) => {
                 tracing::info!(pid = successor.pid, "handing over");
                 supervisor::notify(&format!("MAINPID={}", successor.pid));
-                service.stop_admin.notify_one();
-                let patience = gateway.config().limits.drain_timeout;
-                let handing = spawn_blocking(move || successor.hand_over(&gateway));
-                let _ = tokio::time::timeout(patience, serving.join_all()).await;
-                handing.await
+                tokio::join!(spawn_blocking(move || successor.hand_over(&gateway)), finishing)
             }
             None => {
                 tracing::info!("draining");
                 supervisor::notify("STOPPING=1");
-                spawn_blocking(move || gateway.drain()).await
+                // Until it has drained, `/readyz` says so.
+                (spawn_blocking(move || gateway.drain()).await, finishing.await)
             }
+        };
+        if finished.is_err() {
+            tracing::warn!(
+                "`drain_timeout` has passed: any admin request still running is cut off"
+            );
         }
+        drained
     };
-    tokio::select! { drained = draining => drained?, () = stop.next() => std::process::exit(1) }
+    stop.during(draining, &mut is_stopping).await?;
+    // The signal was meant for the gateway, whichever process that is by now.
+    if let Some(heir) = heir.filter(|_| is_stopping) {
+        let _ = kill_process(heir, rustix::process::Signal::TERM);
+    }
     tracing::info!("stopped");
     Ok(())
 }

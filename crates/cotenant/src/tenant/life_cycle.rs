@@ -209,6 +209,9 @@ pub struct Remove {
     /// Return once the erasure has been ordered
     #[arg(long)]
     no_wait: bool,
+    /// If its data cannot be erased, because its pool is gone or is another's: free only the id
+    #[arg(long)]
+    abandon_data: bool,
     #[command(flatten)]
     target: Target,
 }
@@ -220,11 +223,22 @@ impl Remove {
         if before["source"] == "file" && before["state"] != "unclaimed" {
             bail!("the file declares `{id}`: take it out and reload first");
         }
-        if before["state"] != "removing" {
+        if before["state"] != "removing" || self.abandon_data {
             let pool = inert(before["pool"].as_str().unwrap_or_default());
-            let what = if before["exclusive"] == true { "every key" } else { "all of its data" };
-            confirm(&format!("remove tenant {id} and erase {what} on pool {pool}"), self.yes)?;
-            client.change("DELETE", &["tenants", id], &[("confirm", id)], None)?;
+            let what = match before["servers"].as_str() {
+                _ if self.abandon_data => "leave its data".into(),
+                Some(servers) => format!("erase every key of {}", inert(servers)),
+                None => "erase all of its data".into(),
+            };
+            confirm(&format!("remove tenant {id} and {what} on pool {pool}"), self.yes)?;
+            let query = [
+                ("confirm", id),
+                ("abandon_data", if self.abandon_data { "true" } else { "false" }),
+            ];
+            client.change("DELETE", &["tenants", id], &query, None)?;
+            if self.abandon_data {
+                eprintln!("Nothing is erased on pool {pool}.");
+            }
         }
         let (mut bar, mut obstacle) = (Progress::default(), Value::Null);
         bar.begin(id, Unit::Keys, None);

@@ -3,6 +3,7 @@
 mod credentials;
 mod life_cycle;
 mod removal;
+mod revival;
 mod routes;
 mod scale;
 mod site;

@@ -118,3 +118,57 @@ fn what_a_tenant_of_the_file_has_left_is_adopted_or_erased_but_never_inherited()
     );
     assert_eq!(other.login(&one.cli("tenant add gone")).run("DBSIZE").int(), 0);
 }
+
+#[test]
+fn a_removal_erases_only_what_is_the_tenants_own_and_abandoned_data_is_not_inherited() {
+    let [main, own, unrelated, spare] = [(); 4].map(|()| Server::start(Flavor::Redis8));
+    let (state, away) = (pool("main", &main), pool("spare", &spare));
+    let pools = |server| format!("{state}{}exclusive = true\n", pool("own", server));
+    let tenant = |id, pool| format!("[tenants.{id}]\npassword = 'pw'\npool = '{pool}'\n");
+    let site = Site::start(
+        &[pools(&own), away.clone(), tenant("old", "own"), tenant("left", "spare")].concat(),
+    );
+    let write = |id: &str| site.login(&format!("redis://{id}:pw@host")).ok(&format!("SET {id} v"));
+    let refuses = |line: &str, why: &str| {
+        let error = site.try_cli(line).unwrap_err();
+        assert!(error.contains(why), "{line}: {error}");
+    };
+    ["old", "left"].into_iter().for_each(write);
+    site.reload(&(pools(&own) + &tenant("new", "own")));
+    write("new");
+    eventually("its server is recorded", || {
+        main.client().run("HEXISTS cotenant:{state}:records servers/new").int() == 1
+    });
+
+    // Two tenants on one exclusive pool are both refused, with a notice that names the other.
+    let token = site.cli("token create new --tenant new");
+    site.reload(&[pools(&own), tenant("old", "main"), tenant("new", "own")].concat());
+    for line in ["GET /tenants/new", "GET /tenants/new/activity"] {
+        eventually("there is a notice", || site.ok(line, Value::Null)["notice"].is_string());
+        let (status, shown) = site.call_as(&token, line, Value::Null);
+        assert!(status == 200 && shown["notice"].is_null(), "{shown}");
+    }
+
+    site.reload(&pools(&own));
+    refuses("tenant remove old --yes", "also holds `new`");
+    site.cli("tenant remove old --yes --abandon-data");
+    unrelated.client().ok("SET unrelated v");
+    site.reload(&pools(&unrelated));
+    refuses("tenant remove new --yes", "was served from");
+    refuses("tenant add new --adopt", "was served from");
+    assert_eq!([&own, &unrelated].map(|it| it.client().run("DBSIZE").int()), [2, 1]);
+    site.reload(&pools(&own));
+    refuses("tenant remove new --yes --abandon-data", "can be erased");
+    site.cli("tenant remove new --yes");
+    assert_eq!(own.client().run("DBSIZE").int(), 0);
+
+    refuses("tenant remove left --yes", "not in the file");
+    site.cli("tenant remove left --yes --abandon-data");
+    site.reload(&format!("{state}{away}"));
+    refuses("tenant add left pool=spare", "has left its data");
+    site.reload(&format!("{state}{away}{}", tenant("left", "spare")));
+    assert!(site.try_login("redis://left:pw@host").is_err());
+    site.reload(&format!("{state}{away}"));
+    site.cli("tenant remove left --yes");
+    assert!(site.login(&site.cli("tenant add left pool=spare")).run("GET left").is_null());
+}

@@ -1,5 +1,7 @@
 //! Tokens, the audit log, and the routes that stand for commands.
 
+use std::net::TcpStream;
+
 use cotenant_testkit::{Flavor, Server, eventually};
 use serde_json::{Value, json};
 
@@ -72,6 +74,12 @@ fn every_route_is_guarded_as_its_document_says() {
     for (line, status) in [("GET /nothing", 404), ("PUT /tenants", 405)] {
         assert_eq!([site.status("", line), site.status(TOKEN, line)], [401, status]);
     }
+
+    // Connections that send no request make room for those that do.
+    let idle = [(); 140].map(|()| TcpStream::connect(("127.0.0.1", site.admin_port)).unwrap());
+    let metrics = String::from_utf8(site.exchange("GET /metrics", TOKEN, b"").1).unwrap();
+    assert!(metrics.contains("cotenant_admin_connections_shed_total 13\n"), "{metrics}");
+    assert_eq!(idle[0].peek(&mut [0]).unwrap(), 0);
 }
 
 #[test]
@@ -110,10 +118,7 @@ fn the_audit_log_is_shared_holds_no_secret_and_comes_back_after_a_flush() {
     assert_eq!(entries(), expected);
     let of_acme = other.ok("GET /audit?tenant=acme&limit=5", Value::Null);
     assert_eq!(of_acme["entries"][1]["details"]["settings"], json!({ "max_ops": 5 }));
-    let all =
-        [one.cli("audit"), one.cli("token list"), one.cli("state export"), one.log(), other.log()]
-            .concat();
-    assert!(!all.contains("secret-") && !all.contains(&token), "{all}");
+
     server.client().ok("FLUSHALL");
     eventually("both have written theirs back", || entries() == expected);
 
@@ -126,13 +131,27 @@ fn the_audit_log_is_shared_holds_no_secret_and_comes_back_after_a_flush() {
     one.cli("token revoke backend");
     assert_eq!(raw.run("ZCARD cotenant:{state}:audit:1").int(), 20_000);
     assert_eq!(entries()[1..], expected);
+
+    let token = one.cli("token create leaked --role admin");
+    for line in [format!("DELETE /tokens/{token}"), "POST /tenants/secret-z/suspend".into()] {
+        assert_eq!(one.status(TOKEN, &line), 404);
+    }
+    for body in
+        [json!({ "pwd": "secret-v" }), json!({ "id": "b", "settings": { "pwd": "secret-w" } })]
+    {
+        assert_eq!(one.call_as(TOKEN, "POST /tenants", body).0, 400);
+    }
+    let state = one.ok("GET /state/export", Value::Null).to_string();
+    assert_eq!(entries()[0], "admin GET /api/v1/state/export null 200");
+    let all = [one.cli("audit"), one.cli("token list"), state, one.log(), other.log()].concat();
+    assert!(!all.contains("secret-") && !all.contains(&token), "{all}");
 }
 
 #[test]
 fn files_state_and_data_are_reached_as_by_the_command_line() {
     let server = Server::start(Flavor::Redis8);
     let file = format!("{}{TENANTS}", pool("main", &server));
-    let site = Site::start(&file);
+    let mut site = Site::start(&file);
     site.write(&format!("{file}max_memroy = '1mb'"));
     site.refuses("GET /config/check", Value::Null, 409, "did you mean `max_memory`");
     assert!(site.try_cli("reload").unwrap_err().contains("max_memroy"));
@@ -165,4 +184,10 @@ fn files_state_and_data_are_reached_as_by_the_command_line() {
     assert!(restored.ok("POST /state/import", backup)["restored"].as_u64() > Some(0));
     eventually("it knows the tenant", || restored.try_login(&url).is_ok());
     assert!(restored.cli("state place added --pool main --yes").ends_with("epoch 2"));
+
+    let token = "[admin.tokens.f]\ntoken = 'secret-f'\ntenant = 'added'\n";
+    site.write(&format!("{token}{file}[tenants.added]\npassword = 'secret-added'"));
+    site.crash_and_restart();
+    assert_eq!(site.status("secret-f", "GET /tenants/added"), 401);
+    assert!(site.cli("tenant show added").contains("ignored"));
 }

@@ -47,6 +47,12 @@ impl Site {
         fs::write(self.dir.path().join("cotenant.toml"), text).unwrap();
     }
 
+    #[track_caller]
+    pub fn reload(&self, rest: &str) {
+        self.write(rest);
+        self.cli("reload");
+    }
+
     pub fn run(&mut self, mut program: Command) {
         let log = File::options().create(true).append(true).open(self.dir.path().join("log"));
         program.args(["serve", "--config", "cotenant.toml", "--log-format", "json"]);

@@ -1,6 +1,7 @@
 //! Replacing the process under load.
 
-use std::net::TcpListener;
+use std::io::Write;
+use std::net::{TcpListener, TcpStream};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixDatagram;
 use std::process::Command;
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 use cotenant_testkit::{Client, Flavor, Server, Value, eventually};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::site::{PROGRAM, Site, pool};
+use crate::site::{PROGRAM, Site, TOKEN, pool};
 
 /// Stands in for systemd. It ends the process that it was last told of.
 struct Supervisor {
@@ -192,4 +193,45 @@ fn with_socket_activation_a_connection_waits_through_a_restart() {
         supervisor.hear("STOPPING=1");
         assert!(site.process.as_mut().unwrap().wait().success());
     }
+}
+
+#[test]
+fn a_stop_waits_for_admin_requests_and_is_not_lost_in_an_upgrade() {
+    let mut server = Server::start(Flavor::Redis8);
+    let mut site = Site::start(&pool("main", &server));
+    let url = site.cli("tenant add acme");
+    site.login(&url).ok("SET k v");
+    let (_, rdb) = site.exchange("POST /api/v1/tenants/acme/export", TOKEN, b"");
+    let mut upload = TcpStream::connect(("127.0.0.1", site.admin_port)).unwrap();
+    let head = "POST /api/v1/tenants/acme/import?existing=replace HTTP/1.0";
+    write!(
+        upload,
+        "{head}\r\nAuthorization: Bearer {TOKEN}\r\nContent-Length: {}\r\n\r\n",
+        rdb.len()
+    )
+    .unwrap();
+    eventually("its start is audited", || site.log().contains("acme/import"));
+    site.process.as_ref().unwrap().terminate();
+    eventually("the tenants' port is closed", || {
+        TcpStream::connect(("127.0.0.1", site.port)).is_err()
+    });
+    thread::sleep(Duration::from_millis(300));
+    upload.write_all(&rdb).unwrap();
+    let reply = std::io::read_to_string(upload).unwrap();
+    assert!(reply.starts_with("HTTP/1.0 200"), "{reply}");
+    assert!(site.process.as_mut().unwrap().wait().success());
+
+    let (mut supervisor, mut program) = (Supervisor::of(&site), Command::new(PROGRAM));
+    program.env("NOTIFY_SOCKET", "notify");
+    site.run(program);
+    // While the server is frozen, the new process cannot get ready.
+    server.process().freeze();
+    supervisor.signal(&site, Signal::USR2);
+    eventually("the upgrade has begun", || site.log().contains("starting a new process"));
+    supervisor.signal(&site, Signal::TERM);
+    server.process().thaw();
+    supervisor.successor = Pid::from_raw(supervisor.hear("MAINPID=").parse().unwrap());
+    assert!(site.process.as_mut().unwrap().wait().success());
+    eventually("all three have stopped", || site.log().matches("\"stopped\"").count() == 3);
+    supervisor.successor = None;
 }

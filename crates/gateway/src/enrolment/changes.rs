@@ -1,6 +1,5 @@
 //! Adding, changing and removing a tenant.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use cotenant_commands::policy::check_listed;
@@ -8,10 +7,11 @@ use cotenant_jobs::migration;
 use cotenant_jobs::now_ms;
 use cotenant_pools::state::{Change, Place, Versioned};
 use cotenant_tenancy::config::Settings;
-use cotenant_tenancy::{KeyLayout, PasswordHash, TenantId};
+use cotenant_tenancy::{PasswordHash, TenantId};
 
 use super::record::{Password, Record};
 use super::resolving::Resolver;
+use super::spreading::OtherFiles;
 use super::{Denial, Result, Tenants, Unconfirmed, no_tenant, put};
 use crate::moving::MOVE;
 
@@ -68,12 +68,13 @@ impl Tenants {
         if record.value.is_added || directory.tenants.contains_key(id) {
             return conflict(format!("there already is a tenant `{id}`"));
         }
-        let (mut settings, trace) = (new.settings.clone(), self.shared.state.placer.trace_of(id));
+        let (mut settings, (trace, placing)) = (new.settings.clone(), self.remains(id).unzip());
         match (&trace, new.adopts) {
-            (Some(place), true) if self.is_still_its_own(place) => {
+            (Some(place), true) => {
+                self.doubt_about(id, place).map_or(Ok(()), conflict)?;
                 settings.insert("pool".into(), place.pool.as_str().into());
+                record.value.abandoned.retain(|it| it.pool != place.pool);
             }
-            (Some(place), true) => return conflict(format!("{place} is gone, or has another use")),
             (Some(place), false) => {
                 return conflict(format!(
                     "an earlier `{id}` has left its data on {place}: \
@@ -85,7 +86,7 @@ impl Tenants {
         }
         let resolved = directory.file.tenant_with(None, &settings, check_listed);
         let resolved = resolved.map_err(Denial::Invalid)?;
-        let mut changes = Vec::new();
+        let mut changes = Vec::from_iter(placing.flatten());
         if trace.is_none() {
             let chosen =
                 self.shared.state.placer.choose(id, &resolved, self.occupants(&resolved.pools));
@@ -95,49 +96,28 @@ impl Tenants {
         settings.remove("pool");
         let password =
             Password { hash: new.password.to_hex(), is_read_only: false, ends_at_ms: None };
-        let Record { life, since_ms, .. } = record.value;
+
         let passwords = vec![password];
-        record.value =
-            Record { life, since_ms, is_added: true, settings, passwords, ..Record::default() };
+        record.value = Record { is_added: true, settings, passwords, ..record.value.of_the_id() };
         changes.push(put(id, &record));
         Ok(changes)
     }
 
-    /// An exclusive pool is also taken by data that no tenant is served from: the next would see it.
-    fn occupants(&self, pools: &[String]) -> HashMap<String, usize> {
-        let (directory, store) = (self.shared.directory(), &self.shared.store);
-        let mut occupants = directory.occupants.clone();
-        if pools
-            .iter()
-            .any(|name| directory.pools.get(name).is_some_and(|it| it.settings.exclusive))
-        {
-            let placed = store.list::<Place>(cotenant_pools::state::PLACEMENT).into_iter();
-            let moved = store.list::<migration::Record>(MOVE).into_iter().flat_map(|(_, it)| {
-                let coming = it.value.under_way().map(|it| it.to.clone());
-                it.value.old_copies.into_iter().map(|copy| copy.place).chain(coming)
-            });
-            for place in placed.map(|(_, it)| it.value).chain(moved) {
-                *occupants.entry(place.pool).or_default() +=
-                    usize::from(place.layout == KeyLayout::Bare);
-            }
-        }
-        occupants
-    }
-
-    /// Whether a tenant that is not being served could be, from where it was.
-    fn is_still_its_own(&self, place: &Place) -> bool {
-        let directory = self.shared.directory();
-        directory.pools.get(&place.pool).is_some_and(|pool| match pool.settings.exclusive {
-            true => place.layout == KeyLayout::Bare && !directory.is_occupied(&place.pool),
-            false => place.layout != KeyLayout::Bare && place.fits(&pool.settings),
-        })
-    }
-
     pub async fn edit(&self, id: &TenantId, edit: &Edit) -> Result<Unconfirmed> {
-        self.make_lasting(self.commit(|| async { self.plan_edit(id, edit) }).await).await
+        // During a rolling change, each gateway's file may have a password of its own.
+        let others = match edit {
+            Edit::Rotate { is_read_only: false, .. } if !self.record(id)?.value.is_added => {
+                self.other_files(id).await
+            }
+            _ => OtherFiles::default(),
+        };
+        let planned = self.commit(|| async { self.plan_edit(id, edit, &others) }).await;
+        let mut unconfirmed = self.make_lasting(planned).await?;
+        unconfirmed.retain(|gateway| !others.silent.contains(gateway));
+        Ok([unconfirmed, others.silent].concat())
     }
 
-    fn plan_edit(&self, id: &TenantId, edit: &Edit) -> Result<Vec<Change>> {
+    fn plan_edit(&self, id: &TenantId, edit: &Edit, others: &OtherFiles) -> Result<Vec<Change>> {
         let (directory, mut record) = (self.shared.directory(), self.record(id)?);
         let tenant = directory.tenants.get(id).ok_or_else(|| no_tenant(id))?;
         let own = &mut record.value;
@@ -183,6 +163,7 @@ impl Tenants {
                 let now = now_ms();
                 let end = now.saturating_add(overlap.as_millis().try_into().unwrap_or(i64::MAX));
                 own.rotate(new, of_file, (now, end)).or_else(conflict)?;
+                others.declaring.iter().filter_map(|it| it.1).for_each(|hash| own.retire(hash));
             }
             Edit::Revoke(Revocation::Old) => own.passwords.retain(|it| it.ends_at_ms.is_none()),
             Edit::Revoke(Revocation::ReadOnly) => own.passwords.retain(|it| !it.is_read_only),
@@ -210,32 +191,38 @@ impl Tenants {
         Ok(epoch)
     }
 
-    /// Bars the tenant for good. Its data is erased in the background, by any gateway.
-    pub async fn remove(&self, id: &TenantId) -> Result<Unconfirmed> {
+    /// Bars the tenant for good. Its data is erased in the background, by any gateway. Data that
+    /// cannot be erased stops the removal, unless it `abandons` that.
+    pub async fn remove(&self, id: &TenantId, abandons: bool) -> Result<Unconfirmed> {
         self.catch_up().await?;
         if !self.record(id)?.value.is_added {
             self.require_undeclared(id).await?;
         }
-        self.make_lasting(self.commit(|| async { self.plan_removal(id) }).await).await
+        self.make_lasting(self.commit(|| async { self.plan_removal(id, abandons) }).await).await
     }
 
-    fn plan_removal(&self, id: &TenantId) -> Result<Vec<Change>> {
+    fn plan_removal(&self, id: &TenantId, abandons: bool) -> Result<Vec<Change>> {
         let Versioned { version, value: mut record } = self.record(id)?;
         let moves = self.shared.store.get::<migration::Record>(MOVE, id.as_str());
         if moves.is_some_and(|it| it.value.under_way().is_some()) && record.is_added {
             return conflict(format!("`{id}` is being moved: abort that first"));
         }
-        if !record.is_added {
-            let place = self.shared.state.placer.trace_of(id).ok_or_else(|| no_tenant(id))?;
-            if !self.is_still_its_own(&place) {
-                tracing::warn!(tenant = %id, "nothing is erased: {place} is gone, or has another use");
-                return self.plan_end(id);
+        let (place, placing) = self.remains(id).ok_or_else(|| no_tenant(id))?;
+        match (self.doubt_about(id, &place), abandons) {
+            (Some(why), false) => {
+                return conflict(format!(
+                    "its data cannot be erased: {why}. Put that right, or free the id and erase \
+                     nothing with `cotenant tenant remove {id} --abandon-data`"
+                ));
             }
+            (None, true) => return conflict("its data can be erased, so it cannot be abandoned"),
+            (Some(_), true) if !record.is_added => return self.plan_end(id, None),
+            _ => {}
         }
-        (record.is_added, record.is_removing) = (true, true);
+        (record.is_added, record.is_removing, record.is_abandoning) = (true, true, abandons);
         (record.passwords, record.settings) = Default::default();
         let mut changes = self.plan_end_of_grants(id);
-        changes.push(put(id, &Versioned { version, value: record }));
+        changes.extend(placing.into_iter().chain([put(id, &Versioned { version, value: record })]));
         Ok(changes)
     }
 }

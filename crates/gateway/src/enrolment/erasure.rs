@@ -9,15 +9,16 @@ use std::time::{Duration, Instant};
 
 use cotenant_jobs::migration::{self, Order, Registry};
 use cotenant_jobs::{Error, Keyspace, now_ms};
-use cotenant_pools::state::{Change, PLACEMENT, Store, Versioned};
+use cotenant_pools::state::{Change, PLACEMENT, Place, Store, Versioned};
 use cotenant_resp::Commands;
-use cotenant_tenancy::TenantId;
+use cotenant_tenancy::{KeyLayout, TenantId};
 use parking_lot::Mutex;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 use tokio::time::sleep;
 
+use super::ownership::{SERVERS, other_places};
 use super::record::TENANT;
 use super::{Result, Tenants, put};
 use crate::backend::{Pool, Stored, read_records, write_record};
@@ -107,16 +108,23 @@ async fn attempt(tenants: Tenants, id: TenantId, version: u64) {
     };
     let work = async {
         // Taking the turn has read the state.
-        if !tenants.record(&id).is_ok_and(|it| it.value.is_removing) {
+        let Some(record) = tenants.record(&id).ok().filter(|it| it.value.is_removing) else {
             return;
-        }
-        let erased = tokio::select! { erased = erase(shared, &moves, &runner, &progress) => erased, never = reporting => never };
-        if let Err(error) = erased {
+        };
+        let erased = match record.value.is_abandoning {
+            true => Ok(None),
+            false => tokio::select! {
+                erased = erase(&tenants, &moves, &runner, &progress) => erased.map(Some),
+                never = reporting => never,
+            },
+        };
+        if let Err(error) = &erased {
             tracing::warn!(tenant = %id, %error, "a removed tenant could not be erased yet");
             progress.lock().obstacle = Some(error.to_string());
             let _ = report().await;
         } else if store.refresh().await.is_ok()
-            && let Ok(changes) = tenants.plan_end(&id)
+            && let Ok(erased) = erased
+            && let Ok(changes) = tenants.plan_end(&id, erased)
             && runner.write(shared, changes).await.is_ok()
         {
             let erased_keys = progress.lock().erased_keys;
@@ -148,13 +156,18 @@ async fn hasten_old_copies(moves: &Migration) -> Option<Option<String>> {
     Some(refusal.or_else(|| record.old_copies.into_iter().find_map(|copy| copy.obstacle)))
 }
 
+/// Returns the place that it has erased.
 async fn erase(
-    shared: &Shared,
+    tenants: &Tenants,
     moves: &Migration,
     runner: &Runner,
     progress: &Mutex<Progress>,
-) -> Result<(), Error> {
+) -> Result<Place, Error> {
+    let shared = &*tenants.shared;
     let (id, place, directory) = (moves.tenant(), moves.place().await?, shared.directory());
+    if let Some(why) = tenants.doubt_about(id, &place) {
+        return Err(Error::Failed(why));
+    }
     let gone = || Error::Failed(format!("there is no pool {}", place.pool));
     let pool = directory.pools.get(&place.pool).ok_or_else(gone)?;
     let mut keyspace = Keyspace::new(pool.servers.clone(), id, place.layout, place.naming)
@@ -171,7 +184,7 @@ async fn erase(
             let _ = erase_traces(shared, other, id).await;
         }
     }
-    Ok(())
+    Ok(place)
 }
 
 /// What the gateway keeps for a tenant on a shared pool's servers.
@@ -216,10 +229,21 @@ impl Tenants {
         own.map(|(name, it)| Change::remove(kind, &name, it.version)).collect()
     }
 
-    /// The changes that free an id.
-    pub(super) fn plan_end(&self, id: &TenantId) -> Result<Vec<Change>> {
+    /// The changes that free an id. Unless its place has been `erased`, its data is abandoned.
+    pub(super) fn plan_end(&self, id: &TenantId, erased: Option<Place>) -> Result<Vec<Change>> {
         let (store, mut record) = (&self.shared.store, self.record(id)?);
         record.value = record.value.ended(now_ms());
+        let abandoned = &mut record.value.abandoned;
+        if let Some(erased) = erased {
+            abandoned.retain(|it| (&it.pool, it.layout) != (&erased.pool, erased.layout));
+        } else {
+            let moves = store.get(MOVE, id.as_str()).map(|it| other_places(it.value));
+            for place in moves.into_iter().flatten().chain(self.shared.state.placer.trace_of(id)) {
+                if place.layout != KeyLayout::Bare && !abandoned.contains(&place) {
+                    abandoned.push(place);
+                }
+            }
+        }
         let remove = |kind| {
             Some(Change::remove(
                 kind,
@@ -229,7 +253,7 @@ impl Tenants {
         };
         let mut changes = self.plan_end_of_grants(id);
         changes.extend(self.plan_end_of(SPLIT, id));
-        changes.extend([MOVE, ERASURE].into_iter().filter_map(remove));
+        changes.extend([MOVE, ERASURE, SERVERS].into_iter().filter_map(remove));
         let epoch = self.shared.state.placer.newest_epoch(id);
         let placement =
             remove(PLACEMENT).unwrap_or_else(|| Change::remove(PLACEMENT, id.as_str(), 0));

@@ -7,12 +7,15 @@
 //! What must stay true:
 //! - A record wins over the file. A tenant whose record does not fit the file is barred, never
 //!   served with fewer limits.
-//! - An id is free only once nothing is left of its last tenant.
+//! - An id is free only once nothing is left of its last tenant where the next could see it.
+//! - Nothing is erased that may be another's, and no file brings back a rotated password.
 //! - Adding a tenant touches no other.
 
 mod changes;
 mod erasure;
 mod following;
+mod noting;
+mod ownership;
 mod record;
 mod resolving;
 mod spreading;
@@ -67,6 +70,8 @@ impl Shared {
     pub fn take_part_in_enrolment(self: &Arc<Self>) {
         spreading::serve(self);
         self.control.spawn(erasure::watch(self.clone()));
+        self.control.spawn(noting::note_servers(self.clone()));
+        self.control.spawn(noting::note_passwords(self.clone()));
     }
 }
 

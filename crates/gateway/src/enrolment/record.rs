@@ -3,6 +3,7 @@
 //! This is a stored format: the state's record `tenant/<id>`, in JSON, with the version in `format`,
 //! which is 1. It outlasts the tenant, to count those that have had the id.
 
+use cotenant_pools::state::Place;
 use cotenant_tenancy::PasswordHash;
 use cotenant_tenancy::config::{self, Access, Bar, Rights, Settings};
 use serde::{Deserialize, Serialize};
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub const TENANT: &str = "tenant";
 pub const FORMAT: u32 = 1;
 const MAX_PASSWORDS: usize = 8;
+const MAX_RETIRED: usize = 32;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -21,9 +23,16 @@ pub struct Record {
     pub settings: Settings,
     /// Oldest first.
     pub passwords: Vec<Password>,
-    /// The hash of the file's password when that was rotated. Once the file has another, that is
-    /// the only one with full rights.
-    pub rotated_from: Option<String>,
+    /// The hashes of the file's passwords that have been rotated, newest first. Once the file has
+    /// another, that is the only one with full rights.
+    #[serde(default)]
+    pub retired: Vec<String>,
+    /// Where earlier tenants have left keys under the id, because they could not be erased.
+    #[serde(default)]
+    pub abandoned: Vec<Place>,
+    /// Its removal erases nothing.
+    #[serde(default)]
+    pub is_abandoning: bool,
     pub is_suspended: bool,
     pub is_removing: bool,
 }
@@ -44,7 +53,9 @@ impl Default for Record {
             is_added: false,
             settings: Settings::new(),
             passwords: Vec::new(),
-            rotated_from: None,
+            retired: Vec::new(),
+            abandoned: Vec::new(),
+            is_abandoning: false,
             is_suspended: false,
             is_removing: false,
         }
@@ -53,15 +64,25 @@ impl Default for Record {
 
 impl Record {
     /// What is left once the tenant has been removed.
-    pub fn ended(&self, now_ms: i64) -> Self {
-        Self { life: self.life + 1, since_ms: now_ms, ..Self::default() }
+    pub fn ended(self, now_ms: i64) -> Self {
+        Self { life: self.life + 1, since_ms: now_ms, ..self.of_the_id() }
+    }
+
+    /// Only what outlasts a tenant.
+    pub fn of_the_id(self) -> Self {
+        let Self { life, since_ms, retired, abandoned, .. } = self;
+        Self { life, since_ms, retired, abandoned, ..Self::default() }
+    }
+
+    /// Whether the file's password is the only one with full rights.
+    pub fn follows_file(&self, of_file: Option<PasswordHash>) -> bool {
+        !self.is_added && of_file.is_none_or(|hash| !self.retired.contains(&hash.to_hex()))
     }
 
     /// Those that are good now. `of_file` is the password that the file gives the tenant.
     pub fn passwords(&self, of_file: Option<PasswordHash>, now_ms: i64) -> Vec<Password> {
-        let of_file = of_file.filter(|_| !self.is_added).map(PasswordHash::to_hex);
-        let follows_file = !self.is_added && of_file != self.rotated_from;
-        let of_file = of_file.filter(|_| follows_file);
+        let follows_file = self.follows_file(of_file);
+        let of_file = of_file.filter(|_| follows_file).map(PasswordHash::to_hex);
         let of_file = of_file.map(|hash| Password { hash, is_read_only: false, ends_at_ms: None });
         let own = self.passwords.iter().filter(|it| it.is_read_only || !follows_file);
         let own = own.filter(|it| it.ends_at_ms.is_none_or(|end| now_ms < end));
@@ -75,11 +96,11 @@ impl Record {
         of_file: Option<PasswordHash>,
         (now_ms, overlap_ends_ms): (i64, i64),
     ) -> Result<(), &'static str> {
-        let mut all = self.passwords(of_file, now_ms);
-        if all.iter().any(|it| it.hash == new.hash && it.is_read_only != new.is_read_only) {
+        let (mut all, is_read_only) = (self.passwords(of_file, now_ms), new.is_read_only);
+        if all.iter().any(|it| it.hash == new.hash && it.is_read_only != is_read_only) {
             return Err("a read-only password must differ from those with full rights");
         }
-        for old in all.iter_mut().filter(|it| it.is_read_only == new.is_read_only) {
+        for old in all.iter_mut().filter(|it| it.is_read_only == is_read_only) {
             old.ends_at_ms = Some(old.ends_at_ms.unwrap_or(i64::MAX).min(overlap_ends_ms));
         }
         all.retain(|it| it.hash != new.hash && it.ends_at_ms.is_none_or(|end| now_ms < end));
@@ -87,9 +108,20 @@ impl Record {
             return Err("a tenant has at most 8 passwords at a time: revoke the old ones first");
         }
         all.push(new);
-        self.rotated_from = of_file.filter(|_| !self.is_added).map(PasswordHash::to_hex);
-        self.passwords = all;
+        self.passwords.retain(|it| it.is_read_only != is_read_only);
+        self.passwords.extend(all.into_iter().filter(|it| it.is_read_only == is_read_only));
+        of_file.into_iter().filter(|_| !is_read_only).for_each(|hash| self.retire(hash));
         Ok(())
+    }
+
+    /// No file gives the tenant this password any more.
+    pub fn retire(&mut self, of_file: PasswordHash) {
+        if !self.is_added {
+            let hash = of_file.to_hex();
+            self.retired.retain(|it| *it != hash);
+            self.retired.insert(0, hash);
+            self.retired.truncate(MAX_RETIRED);
+        }
     }
 
     /// When the next password ends.
@@ -163,6 +195,8 @@ mod tests {
         assert_eq!(good(&record, "edited", 1), "edited ro");
         record.rotate(password("b"), Some(hash("edited")), (2, 5)).unwrap();
         assert_eq!(good(&record, "edited", 3), "edited b ro");
+        assert_eq!(good(&record, "file", 5), "b ro");
+        assert_eq!(good(&record.ended(6), "file", 7), "");
     }
 
     #[test]

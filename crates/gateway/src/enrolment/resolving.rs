@@ -57,10 +57,21 @@ impl<'a> Resolver<'a> {
     /// Without its passwords.
     pub fn settings(&mut self, id: &TenantId, record: &Record) -> Result<config::Tenant, String> {
         match self.file.tenants.get(id).filter(|_| !record.is_added) {
+            Some(declared) if self.would_inherit(id, declared, record) => Err(format!(
+                "an earlier `{id}` has left its data on this pool: \
+                 take it out of the file, and erase that with `cotenant tenant remove {id}`"
+            )),
             Some(declared) if record.settings.is_empty() => Ok(declared.clone()),
             Some(_) => self.file.tenant_with(Some(id), &record.settings, check_listed),
             None => self.added(id, &record.settings),
         }
+    }
+
+    fn would_inherit(&self, id: &TenantId, declared: &config::Tenant, record: &Record) -> bool {
+        record.abandoned.iter().any(|left| match self.store.get::<Place>(PLACEMENT, id.as_str()) {
+            Some(placed) => placed.value.pool == left.pool,
+            None => declared.pools.contains(&left.pool),
+        })
     }
 
     /// Its pool is no setting: it is wherever it has been placed, or moved since.

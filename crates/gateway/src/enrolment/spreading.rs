@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use cotenant_tenancy::TenantId;
+use cotenant_tenancy::{PasswordHash, TenantId};
 
 use super::{Denial, Result, Tenants};
 use crate::shared::Shared;
@@ -18,12 +18,21 @@ const DECLARED: &[u8] = b"declared";
 /// it can read the state.
 pub type Unconfirmed = Vec<String>;
 
-/// The question is whether the file declares a tenant, or else to catch up with the state.
+/// What the other gateways' files say of a tenant.
+#[derive(Default)]
+pub(super) struct OtherFiles {
+    /// Each gateway, with the password that its file gives.
+    pub declaring: Vec<(String, Option<PasswordHash>)>,
+    pub silent: Vec<String>,
+}
+
+/// The question is whether the file declares a tenant and with which password, or else to catch up with the state.
 pub(super) fn serve(shared: &Arc<Shared>) {
     serve_peers(shared, TOPIC, |shared, tenant: Option<TenantId>| async move {
         if let Some(id) = tenant {
-            let is_declared = shared.directory().file.tenants.contains_key(&id);
-            return if is_declared { DECLARED.into() } else { Vec::new() };
+            let password = shared.directory().file.tenants.get(&id).map(|it| it.password);
+            let hash = password.map(|it| it.map(PasswordHash::to_hex).unwrap_or_default());
+            return hash.map(|it| [DECLARED, it.as_bytes()].concat()).unwrap_or_default();
         }
         let is_current = shared.store.refresh().await.is_ok();
         shared.apply_state();
@@ -51,13 +60,28 @@ impl Tenants {
         spread
     }
 
-    pub(super) async fn require_undeclared(&self, id: &TenantId) -> Result<()> {
+    pub(super) async fn other_files(&self, id: &TenantId) -> OtherFiles {
+        if self.shared.fleet.peers().is_empty() {
+            return OtherFiles::default();
+        }
         let answers = ask_peers(&self.shared, TOPIC, id, PATIENCE).await;
-        let other = answers.bodies.into_iter().find(|(_, body)| body == DECLARED);
-        let whose = match other {
+        let declaring = answers.bodies.into_iter().filter_map(|(gateway, body)| {
+            let hash = String::from_utf8_lossy(body.strip_prefix(DECLARED)?).into_owned();
+            Some((gateway, PasswordHash::try_from(hash).ok()))
+        });
+        OtherFiles { declaring: declaring.collect(), silent: answers.silent.into_iter().collect() }
+    }
+
+    pub(super) async fn require_undeclared(&self, id: &TenantId) -> Result<()> {
+        let others = self.other_files(id).await;
+        let whose = match (others.declaring.first(), others.silent.first()) {
             _ if self.shared.directory().file.tenants.contains_key(id) => "the file".into(),
-            Some((gateway, _)) => format!("the file of gateway {gateway}"),
-            None => return Ok(()),
+            (Some((gateway, _)), _) => format!("the file of gateway {gateway}"),
+            (None, Some(gateway)) => {
+                let why = format!("gateway {gateway} has not said whether its file has `{id}`");
+                return Err(Denial::Unavailable(why));
+            }
+            (None, None) => return Ok(()),
         };
         Err(Denial::Conflict(format!("{whose} declares `{id}`: take it out and reload first")))
     }

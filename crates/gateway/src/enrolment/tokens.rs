@@ -71,7 +71,11 @@ impl Tenants {
                 None if self.is_in_file(name) => Err(Denial::Conflict(format!(
                     "the file declares `{name}`: take it out and reload"
                 ))),
-                None => Err(Denial::NotFound(format!("there is no token {name:?}"))),
+                // What was given may be a token's text.
+                None => Err(Denial::NotFound(
+                    "there is no token of this name: a token's name is the part before its dot"
+                        .into(),
+                )),
             }
         };
         self.make_lasting(self.commit(plan).await).await

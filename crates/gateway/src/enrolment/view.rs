@@ -9,6 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::erasure::{ERASURE, Progress};
+use super::ownership::addresses_of;
 use super::{Result, Tenants, no_tenant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -43,6 +44,8 @@ pub struct TenantView {
     pub life: u32,
     pub pool: String,
     pub exclusive: bool,
+    /// Where an exclusive pool leads now.
+    pub servers: Option<String>,
     pub notice: Option<String>,
     /// Each has its `value`, and whether that is `from` the tier, the file or the API.
     pub settings: BTreeMap<String, Value>,
@@ -70,7 +73,7 @@ impl Tenants {
     pub fn show(&self, id: &TenantId) -> Result<TenantView> {
         let (directory, record) = (self.shared.directory(), self.record(id)?.value);
         let tenant = directory.tenants.get(id);
-        let place = tenant.map(|it| it.place()).or_else(|| self.shared.state.placer.trace_of(id));
+        let place = tenant.map(|it| it.place()).or_else(|| Some(self.remains(id)?.0));
         let (place, file) = (place.ok_or_else(|| no_tenant(id))?, &directory.file);
         let tier = tenant.and_then(|it| it.settings().tier.clone());
         let layers: [(_, Option<&Settings>); 3] = [
@@ -86,14 +89,19 @@ impl Tenants {
         let passwords = (passwords.into_iter().filter(|_| tenant.is_some()))
             .map(|it| PasswordView { read_only: it.is_read_only, ends_at_ms: it.ends_at_ms });
         let erasure = self.shared.store.get(ERASURE, id.as_str()).map(|it| it.value);
+        let exclusive = place.layout == cotenant_tenancy::KeyLayout::Bare;
+        let servers = directory.pools.get(&place.pool).filter(|_| exclusive);
+        let ignored = (record.is_added && file.tenants.contains_key(id))
+            .then(|| "the API has added it, so the file's section and tokens are ignored".into());
         Ok(TenantView {
             id: id.clone(),
             state: tenant.map_or(Phase::Unclaimed, |it| Phase::of(&it.settings().access)),
             source: if record.is_added { "api" } else { "file" },
             life: record.life,
-            exclusive: place.layout == cotenant_tenancy::KeyLayout::Bare,
+            exclusive,
+            servers: servers.map(|pool| addresses_of(&pool.settings).join(",")),
             pool: place.pool,
-            notice: tenant.and_then(|it| it.standing().notice),
+            notice: tenant.and_then(|it| it.standing().notice).or(ignored),
             settings: settings.collect(),
             passwords: passwords.collect(),
             erasure: record.is_removing.then(|| erasure.unwrap_or_default()),

@@ -113,6 +113,15 @@ impl Placer {
         }
     }
 
+    /// Where a marker of any age says that the id has data, by the pool's present name.
+    pub fn marked_place(&self, id: &TenantId) -> Option<Place> {
+        let plan = self.findings.lock().plan.clone()?;
+        plan.markers.iter().find_map(|(name, markers)| {
+            let marker = markers.seen().by_tenant.get(id.as_str())?.clone()?;
+            marker.is_here.then(|| Place { pool: name.clone(), ..marker.place })
+        })
+    }
+
     /// Of any marker of the tenant.
     pub fn newest_epoch(&self, id: &TenantId) -> u64 {
         self.all_markers_of(id).iter().map(|marker| marker.epoch).max().unwrap_or(0)
