@@ -1,6 +1,7 @@
 //! Starting a job.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cotenant_jobs::job::{Job, Kind, Order, Request, Status, Work};
 use cotenant_jobs::keys::Purge;
@@ -19,6 +20,7 @@ const MOST_SPLIT_KEYS: usize = 64;
 /// Of one tenant.
 const MOST_UNFINISHED: usize = 100;
 const WATCH_MS: u64 = 10_000;
+const FIRST_COUNT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Started {
@@ -32,8 +34,13 @@ fn refuse<T>(why: impl Into<String>) -> Result<T> {
 }
 
 /// What the tenant's quota has left, short of where eviction starts.
-fn room(tenant: &Tenant) -> Result<Option<u64>> {
+async fn room(tenant: &Tenant) -> Result<Option<u64>> {
     let Some(quota) = tenant.settings().max_memory else { return Ok(None) };
+    // A gateway that has just started needs a moment.
+    let began = Instant::now();
+    while tenant.memory.used().is_none() && began.elapsed() < FIRST_COUNT {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
     let used = tenant.memory.used();
     let used = used.ok_or_else(|| unavailable("the tenant's memory has not been counted yet"))?;
     Ok(Some((quota.0 - quota.0 / 32).saturating_sub(used.bytes)))
@@ -88,7 +95,7 @@ impl Jobs {
     ) -> Result<Started> {
         let (name, pace) = (record_name(&tenant.id, &key), request.pace.unwrap_or_default());
         let mut keyspace = self.0.keyspace_of(tenant)?.at_pace(Pace::UNPACED);
-        let mut survey = split::survey(&mut keyspace, &key, room(tenant)?).await?;
+        let mut survey = split::survey(&mut keyspace, &key, room(tenant).await?).await?;
         if tenant.stored().events != Default::default() {
             survey.note("the tenant has keyspace events on, and a split key's members send none");
         }
@@ -133,7 +140,8 @@ impl Jobs {
         let owner = self.0.directory().tenants.get(tenant).cloned();
         let Some(owner) = owner else { return refuse("there is no such tenant") };
         let mut keyspace = self.0.keyspace_of(&owner)?.at_pace(Pace::UNPACED);
-        let copy_bytes = split::survey_merge(&mut keyspace, &stored.value, room(&owner)?).await?;
+        let copy_bytes =
+            split::survey_merge(&mut keyspace, &stored.value, room(&owner).await?).await?;
         // So that of two jobs that start at once, one fails.
         let touch = Change::put(SPLIT, &name, stored.version, &stored.value);
         self.add(tenant, (Work::Merge { key, is_for_move }, copy_bytes), pace, Some(touch)).await
