@@ -5,11 +5,8 @@ use cotenant_insight::text::{count, percent, share, size, time};
 use cotenant_tenancy::TenantId;
 use cotenant_tenancy::config::{AlertKind, Alerts, WhenFull};
 
-use super::ledger::{Alert, Conditions};
+use super::ledger::{Alert, Conditions, FAILOVER_MS};
 use crate::{Growth, HotKey, Key, Monitor, PoolLoad, TenantLag, now_ms};
-
-/// For how long a failover counts as firing.
-const FAILOVER_MS: u64 = 5 * 60_000;
 
 impl Alert {
     pub(super) fn new(kind: AlertKind, subject: &str, summary: String) -> Self {

@@ -8,6 +8,8 @@ use cotenant_tenancy::TenantId;
 use cotenant_tenancy::config::AlertKind;
 use serde::{Deserialize, Serialize};
 
+/// For how long a failover counts as firing.
+pub const FAILOVER_MS: u64 = 5 * 60_000;
 /// Of each kind. More wait for a place.
 const MAX_FIRING: usize = 50;
 const MAX_RESOLVED: usize = 50;
@@ -64,8 +66,12 @@ impl Ledger {
     ) -> Vec<Alert> {
         let holding: BTreeMap<_, _> =
             now.holding.into_iter().map(|it| (it.id.clone(), it)).collect();
+        // A new leader may not have seen the failover that the last one reported.
+        let is_recent_failover =
+            |it: &Alert| it.kind == AlertKind::Failover && now_ms < it.since_ms + FAILOVER_MS;
         let ended = (self.firing.values())
-            .filter(|it| !holding.contains_key(&it.id) && !now.unknown.contains(&it.kind));
+            .filter(|it| !holding.contains_key(&it.id) && !now.unknown.contains(&it.kind))
+            .filter(|it| !is_recent_failover(it));
         let ended = ended.map(|it| Alert { resolved_ms: Some(now_ms), ..it.clone() });
         let begun = holding.values().filter(|it| !self.firing.contains_key(&it.id)).cloned();
 
@@ -129,6 +135,14 @@ mod tests {
         let blind = Conditions { holding: Vec::new(), unknown: vec![AlertKind::KafkaParked] };
         assert_eq!(ledger.judge(blind, doubts, 1, 0), []);
         assert_eq!(ledger.judge(Conditions::default(), doubts, 2, 0).len(), 1);
+    }
+
+    #[test]
+    fn a_leader_that_missed_a_failover_does_not_resolve_it_early() {
+        let (mut ledger, doubts) = (Ledger::default(), &mut Doubts::default());
+        assert_eq!(ledger.judge(holding(AlertKind::Failover, 1), doubts, 0, 0).len(), 1);
+        assert_eq!(ledger.judge(Conditions::default(), doubts, FAILOVER_MS - 1, 0), []);
+        assert_eq!(ledger.judge(Conditions::default(), doubts, FAILOVER_MS, 0).len(), 1);
     }
 
     #[test]
