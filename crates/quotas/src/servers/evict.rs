@@ -24,6 +24,9 @@ const REST: Duration = Duration::from_secs(1);
 /// Longer than the parts of a split key usually outlast it.
 const ERASING: Duration = Duration::from_secs(5);
 
+/// Longer than it takes to see that they have gone.
+const RECOUNTING: Duration = Duration::from_secs(2);
+
 /// What is still to be freed.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Surplus {
@@ -65,6 +68,7 @@ pub(crate) struct Evictor {
     found_nothing_at: Option<Instant>,
     /// Split keys that have gone while their parts have not, and since when.
     awaited: Option<(Vec<Name>, Instant)>,
+    parts_erased_at: Option<Instant>,
 }
 
 impl Evictor {
@@ -85,8 +89,12 @@ impl Evictor {
         let mut replies = Frames::new(&replies);
         gone.retain(|_| replies.next().is_some_and(|reply| reply.int() == Some(0)));
         if self.awaited.take_if(|(known, _)| *known != gone).is_some() {
-            // It was reckoned with those parts.
+            self.parts_erased_at = Some(Instant::now());
+        }
+        if self.parts_erased_at.is_some_and(|at| at.elapsed() < RECOUNTING) {
+            // It may have been reckoned with those parts.
             surplus.amount = Amount::NONE;
+            return Ok(true);
         }
         Ok(!gone.is_empty()
             && self.awaited.get_or_insert((gone, Instant::now())).1.elapsed() < ERASING)
