@@ -124,6 +124,11 @@ impl Evictor {
             // A server's clock for this ticks once a second.
             let aged = if reading.counts_frequency { 0 } else { (waited - 1).max(0) };
             let is_untouched = now >= Some(candidate.coldness + aged);
+            let is_split = account.split_keys.lock().contains(&candidate.key);
+            if is_split && (size.is_none() || now.is_none()) {
+                // Another gateway has just evicted it.
+                surplus.amount = Amount::NONE;
+            }
             let size = size.filter(|size| size.ttl.is_some() || !surplus.only_expiring);
             let Some(size) = size.filter(|_| is_untouched) else { continue };
             if surplus.amount == Amount::NONE {
@@ -133,7 +138,7 @@ impl Evictor {
             let mut holding = Holding::default();
             holding.add(size.bytes, Nature::of(&candidate.key, size.ttl.is_some()));
             surplus.amount -= reading.cost_of(holding, account.layout);
-            if account.split_keys.lock().contains(&candidate.key) {
+            if is_split {
                 // It frees far more than its own size. A later verdict says whether that is enough.
                 surplus.amount = Amount::NONE;
             }
