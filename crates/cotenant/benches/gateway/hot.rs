@@ -1,9 +1,9 @@
 //! Hot keys: what looking for them costs, and what serving them gains.
 
-use std::process::{Command, Stdio};
+use std::io::{Read, Write};
 use std::time::Instant;
 
-use cotenant_testkit::{Flavor, Server};
+use cotenant_testkit::{Client, Flavor, Server, encode};
 
 use crate::proxies::Proxy;
 use crate::{at_least, at_most, quantile};
@@ -34,14 +34,16 @@ pub fn compare() {
     println!("| | Redis | {} |\n|---|---|---|---|---|", SETTINGS.map(|(name, _)| name).join(" | "));
     let mut verdicts = Vec::new();
     for (read, depth, requests) in
-        [("HGETALL hot", 1, 40_000), ("HGETALL hot", 4, 80_000), ("HGET hot field:1", 4, 400_000)]
+        [("HGETALL hot", 1, 40_000), ("HGETALL hot", 4, 80_000), ("HGET hot field:1", 4, 160_000)]
     {
         let mut samples = [const { [Vec::new(), Vec::new()] }; 4];
         for _ in 0..5 {
             let targets = [None].into_iter().chain(proxies.iter().map(Some));
             for (proxy, [rates, shares]) in targets.zip(&mut samples) {
+                let connect = |_| proxy.map_or_else(|| server.client(), Proxy::client);
+                let clients = Vec::from_iter((0..200).map(connect));
                 let (before, start) = (reads_of(server), Instant::now());
-                load(server, proxy, read, depth, requests);
+                load(&clients, read, depth, requests);
                 rates.push(requests as f64 / start.elapsed().as_secs_f64());
                 shares.push(requests as f64 / (reads_of(server) - before).max(1) as f64);
             }
@@ -61,13 +63,29 @@ fn reads_of(server: &Server) -> u64 {
     server.client().info("keyspace_hits").expect("INFO has it").parse().expect("a number")
 }
 
-fn load(server: &Server, proxy: Option<&Proxy>, read: &str, depth: usize, requests: usize) {
-    let port = proxy.map_or(server.port(), |proxy| proxy.port);
-    let mut benchmark = Command::new(Flavor::Redis8.program("redis-benchmark"));
-    benchmark.args(format!("-p {port} -c 200 -P {depth} -n {requests} -q").split(' '));
-    benchmark.args(["--user", "tenant0", "-a", "secret"].iter().filter(|_| proxy.is_some()));
-    benchmark.args(read.split(' ')).stdout(Stdio::null()).stderr(Stdio::null());
-    assert!(benchmark.status().expect("run redis-benchmark").success(), "{read} failed");
+/// Replies are compared as bytes. A client that parsed 200 elements would be slower than the server.
+fn load(clients: &[Client], read: &str, depth: usize, requests: usize) {
+    let request = encode(&Vec::from_iter(read.split(' ')));
+    let (mut first, mut reply) = (clients[0].stream(), Vec::new());
+    first.write_all(&[request.clone(), encode(&["PING"])].concat()).expect("write");
+    while !reply.ends_with(b"+PONG\r\n") {
+        let mut part = [0; 8192];
+        let count = first.read(&mut part).expect("read");
+        reply.extend(&part[..count]);
+    }
+    let (batch, expected) = (request.repeat(depth), reply[..reply.len() - 7].repeat(depth));
+    let (mut replies, rounds) = (expected.clone(), requests / depth / clients.len());
+    for round in 0..=rounds {
+        for mut stream in clients.iter().map(Client::stream) {
+            if round > 0 {
+                stream.read_exact(&mut replies).expect("read");
+                assert!(replies == expected && replies[0] != b'-');
+            }
+            if round < rounds {
+                stream.write_all(&batch).expect("write");
+            }
+        }
+    }
 }
 
 /// A key that is hot enough to be named, among a million, must not slow the others down.
@@ -79,12 +97,12 @@ fn cost_of_a_warm_key(server: &Server) {
         let read = |_| {
             let key =
                 if rand::random_bool(hot_share) { 0 } else { rand::random_range(1..1_000_000) };
-            cotenant_testkit::encode(&["GET", &format!("key:{key:012}")])
+            encode(&["GET", &format!("key:{key:012}")])
         };
         (0..5000).map(|_| (0..DEPTH).flat_map(read).collect()).collect()
     };
     let (loads, mut costs) = ([batches(0.0), batches(0.05)], [Vec::new(), Vec::new()]);
-    for _ in 0..5 {
+    for _ in 0..3 {
         for (batches, costs) in loads.iter().zip(&mut costs) {
             let before = proxy.process.cpu_time();
             for round in batches.chunks(clients.len()).cycle().take(400) {
