@@ -98,6 +98,15 @@ impl Broker {
         self.file("certificate.pem")
     }
 
+    /// A line for each transactional id, with its state.
+    pub fn transactions(&self) -> String {
+        succeed(
+            Self::java()
+                .args(["-XX:TieredStopAtLevel=1", "org.apache.kafka.tools.TransactionsCommand"])
+                .args(["--bootstrap-server", &self.address(), "list"]),
+        )
+    }
+
     pub fn kill(&mut self) {
         self.process = None;
     }
@@ -158,7 +167,19 @@ impl Broker {
     }
 }
 
-fn succeed(command: &mut Command) {
+/// Prints the end of its log if a test fails.
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            let log = fs::read_to_string(self.file("log")).unwrap_or_default();
+            let lines: Vec<_> = log.lines().filter(|line| !line.starts_with('\t')).collect();
+            eprintln!("--- log of Kafka\n{}", lines[lines.len().saturating_sub(30)..].join("\n"));
+        }
+    }
+}
+
+fn succeed(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}"));
     assert!(output.status.success(), "{command:?}: {output:?}");
+    String::from_utf8_lossy(&output.stdout).into_owned()
 }

@@ -70,7 +70,13 @@ fn nothing_is_lost_key_order_holds_and_exactly_once_repeats_nothing() {
     first.iter().for_each(|one| one.process.thaw());
     flow();
 
+    // Kafka 4.4 loses the markers of a transaction that is ending when its partitions go offline
+    // (KAFKA-20734). So those that write in transactions stand still, with theirs open or not.
+    let transactional = || [&first, &second].into_iter().flat_map(|all| &all[1..3]);
+    transactional().for_each(|one| one.process.freeze());
+    until("no transaction is ending", || !broker.transactions().contains("Prepare"));
     broker.kill();
+    transactional().for_each(|one| one.process.thaw());
     broker.resume();
     flow();
     first.into_iter().for_each(Running::stop);

@@ -39,6 +39,7 @@ use connection::{Connection, broken};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_IDLE_CONNECTIONS: usize = 8;
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(20);
 
 type Address = Arc<str>;
 
@@ -78,9 +79,15 @@ impl Cluster {
         F: Future<Output = Result<T>>,
     {
         let mut backoff = Backoff::new(self.settings().patience);
+        let mut complain_at = Instant::now() + COMPLAINT_INTERVAL;
         loop {
             match attempt().await {
-                Err(error) if error.is_transient() && backoff.wait().await => {}
+                Err(error) if error.is_transient() && backoff.wait().await => {
+                    if complain_at <= Instant::now() {
+                        complain_at = Instant::now() + COMPLAINT_INTERVAL;
+                        tracing::warn!("{error}; still trying");
+                    }
+                }
                 result => return result,
             }
         }
