@@ -26,7 +26,7 @@ impl Layout {
     }
 
     /// A slot that nobody serves counts as the first shard's, which says so when it is asked.
-    pub(crate) fn of_slots<'a>(slots: impl Iterator<Item = Option<&'a Shard>>) -> Option<Self> {
+    pub fn of_slots<'a>(slots: impl Iterator<Item = Option<&'a Shard>>) -> Option<Self> {
         let (mut shards, mut last) = (Vec::<Shard>::new(), None::<(&Shard, usize)>);
         let owners = slots.map(|shard| {
             let Some(shard) = shard else { return 0 };

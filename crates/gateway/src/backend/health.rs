@@ -5,7 +5,7 @@
 //!     └──probe fails──> Down ──a later probe works──> Up
 //! ```
 
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -148,8 +148,10 @@ impl Worker {
 async fn probe(node: NodeId, attempt: u64, pool: &Arc<Pool>, server: &Server) -> Probed {
     let endpoint = &server.endpoint;
     let target = (endpoint.host.clone(), endpoint.port);
-    let addresses =
-        off_thread(move || target.to_socket_addrs()).await.ok_or("no thread for DNS")?;
+    let addresses = match endpoint.host.parse::<IpAddr>() {
+        Ok(_) => target.to_socket_addrs(),
+        Err(_) => off_thread(move || target.to_socket_addrs()).await.ok_or("no thread for DNS")?,
+    };
     let mut result = Err("it has no address".into());
     for address in addresses.map_err(|error| format!("{endpoint}: {error}"))? {
         result = probe_address(node, attempt, address, pool, server).await;

@@ -108,7 +108,7 @@ impl Worker {
         });
     }
 
-    fn set_layout(&mut self, id: RoutesId, layout: Option<Arc<Layout>>) {
+    pub fn set_layout(&mut self, id: RoutesId, layout: Option<Arc<Layout>>) {
         let routes = &mut self.routes[id];
         let (pool, old_nodes) = (routes.pool.clone(), routes.nodes.clone());
         let before = std::mem::replace(&mut routes.layout, layout.clone());

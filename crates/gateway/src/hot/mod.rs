@@ -28,6 +28,7 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rand::rngs::SmallRng;
 
 use crate::backend::LinkId;
 use crate::tenant::LocalTenant;
@@ -70,8 +71,8 @@ pub struct LocalHeat {
 }
 
 /// A worker's part.
-#[derive(Default)]
 pub struct Hot {
+    pub rng: SmallRng,
     /// The tenants that have samples or hot keys.
     active: Vec<Rc<LocalTenant>>,
     /// Since the last tick.
@@ -81,4 +82,11 @@ pub struct Hot {
     /// That of the latest.
     pub last_link: LinkId,
     feeds: cache::Feeds,
+}
+
+impl Default for Hot {
+    fn default() -> Self {
+        let (active, samples, launches, last_link, feeds) = Default::default();
+        Self { rng: rand::make_rng(), active, samples, launches, last_link, feeds }
+    }
 }

@@ -9,6 +9,7 @@ use std::rc::Rc;
 
 use cotenant_commands::{Command, Flags};
 use cotenant_resp::Request;
+use rand::prelude::*;
 
 use super::Name;
 use super::window::{LEAST_GAP, Window, gap_for};
@@ -49,9 +50,9 @@ impl Countdown {
     }
 
     /// At random, so that it cannot fall in step with a pipeline's pattern.
-    fn restart(&self, gap: u32) {
+    fn restart(&self, gap: u32, rng: &mut SmallRng) {
         self.gap.set(gap);
-        self.left.set(rand::random_range(0..2 * gap - 1).into());
+        self.left.set(rng.random_range(0..2 * gap - 1).into());
     }
 }
 
@@ -119,11 +120,11 @@ impl Worker {
         }
         (window.samples, window.requests) = (window.samples + 1, window.requests + weight);
         self.hot.samples += 1;
-        countdown.restart(window.gap_after_sample(gap, self.hot.samples));
+        countdown.restart(window.gap_after_sample(gap, self.hot.samples), &mut self.hot.rng);
 
         let (command, mut keys) = (command?, Vec::new());
         command.keys.for_each(request, |at| keys.push(at));
-        let at = *keys.get(rand::random_range(0..keys.len().max(1)))?;
+        let at = *keys.choose(&mut self.hot.rng)?;
         let key = &request.arg(at)[..request.arg(at).len().min(LONGEST_NAME)];
         let name = Name { database: self.clients[id].session.database, key: key.into() };
         let all = (window.samples, window.requests);
@@ -148,7 +149,7 @@ impl Worker {
         let mut windows = Vec::with_capacity(active.len());
         active.retain(|tenant| {
             let (hot, window) = (&tenant.hot, tenant.hot.window.take());
-            hot.countdown.restart(gap_for(of_worker));
+            hot.countdown.restart(gap_for(of_worker), &mut self.hot.rng);
             tenant.review_hot_keys(&window, self.now);
             let stays = self.is_current(tenant) && (window.samples > 0 || hot.keys.is_any());
             *hot.window.borrow_mut() = Window { is_listed: stays, ..Window::default() };

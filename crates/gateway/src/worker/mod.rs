@@ -2,6 +2,8 @@
 
 mod batching;
 mod lifecycle;
+#[cfg(test)]
+mod simulation;
 pub mod task;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
@@ -115,8 +117,7 @@ impl Worker {
         }
     }
 
-    pub fn run(mut self) {
-        let mut events = Events::with_capacity(1024);
+    fn begin(&mut self) {
         self.apply_directory();
         self.every(Duration::from_millis(100), Self::watch_backends);
         self.every(crate::hot::TICK, Self::sum_up_samples);
@@ -125,6 +126,11 @@ impl Worker {
         self.every(Duration::from_secs(1), Self::keep_records);
         self.every(Duration::from_secs(10), Self::close_empty_hubs);
         self.every(Duration::from_secs(10), Self::sweep_lanes);
+    }
+
+    pub fn run(mut self) {
+        let mut events = Events::with_capacity(1024);
+        self.begin();
         while !self.has_drained() {
             let timeout = self.idle_time();
             match self.poll.poll(&mut events, timeout) {
@@ -132,8 +138,7 @@ impl Worker {
                 result => result.expect("polling our own sockets works"),
             }
             self.now = Instant::now();
-            events.iter().for_each(|event| self.note(event));
-            self.turn();
+            self.turn(&events);
             let nap = self.batching.nap(self.now, events.iter().count());
             if let Some(nap) = nap.filter(|_| self.idle_time() != Some(Duration::ZERO)) {
                 std::thread::sleep(nap);
@@ -155,7 +160,8 @@ impl Worker {
         }
     }
 
-    fn turn(&mut self) {
+    fn turn(&mut self, events: &Events) {
+        events.iter().for_each(|event| self.note(event));
         self.for_each(|worker| &mut worker.readable_links, Self::read_link);
         while let Some(due) = self.timers.first_entry().filter(|timer| timer.key().0 <= self.now) {
             due.remove()(self);
