@@ -68,6 +68,10 @@ impl Kind {
         self.pick(["HEXISTS", "SISMEMBER", "ZSCORE", ""])
     }
 
+    pub(crate) fn scan_verb(self) -> &'static str {
+        self.pick(["HSCAN", "SSCAN", "ZSCAN", ""])
+    }
+
     pub fn length_verb(self) -> &'static str {
         self.pick(["HLEN", "SCARD", "ZCARD", "LLEN"])
     }

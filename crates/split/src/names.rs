@@ -93,6 +93,10 @@ impl Names {
         }
     }
 
+    pub fn shelf(&self, layout: Layout, bucket: usize) -> Bytes {
+        [&self.bucket(layout, bucket), SHELF.as_bytes()].concat()
+    }
+
     /// The bucket, its shelf and its journal.
     pub fn bucket_keys(&self, layout: Layout, bucket: usize) -> [Bytes; 3] {
         let name = self.bucket(layout, bucket);

@@ -36,7 +36,7 @@ impl Position {
 
     pub fn question(self, kind: Kind, options: &[Bytes]) -> (usize, Question) {
         let args = [digits(self.cursor)].into_iter().chain(options.iter().cloned());
-        (self.bucket, Question::command(kind.pick(["HSCAN", "SSCAN", "ZSCAN", ""]), args))
+        (self.bucket, Question::command(kind.scan_verb(), args))
     }
 
     /// Moves past the page in this reply, and returns that.

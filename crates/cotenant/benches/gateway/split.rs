@@ -1,15 +1,18 @@
 //! The model case: a cart hash that fills one of three shards is split while it is written.
 //!
 //! `FIELDS` is its size. The model has 23,000,000; the default is a tenth of that. `PACE` is the
-//! split's, by default 100.
+//! split's, by default 100. `COSTS` (0 or 1) says whether point operations are timed too: by default
+//! they are unless the key is larger than the ordinary one that they are compared with.
 
 use std::fs;
 use std::process::{Command, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use cotenant_resp::command;
 use cotenant_testkit::{Client, Cluster, Flavor, Pool, Process, Value, free_port};
 
 use crate::{at_most, split_costs};
@@ -18,6 +21,7 @@ use crate::{at_most, split_costs};
 pub const VALUE_BYTES: usize = 130;
 /// A prime, by which writes are spread over the fields.
 const STRIDE: usize = 7919;
+const REPORT_EVERY: Duration = Duration::from_secs(15);
 
 pub struct Shop {
     pub cluster: Cluster,
@@ -53,14 +57,50 @@ impl Shop {
     }
 
     pub fn fill(&self, tenant: &str, key: &str, numbers: impl Iterator<Item = usize>) {
-        let (mut client, mut numbers) = (self.login(tenant), numbers.peekable());
-        while numbers.peek().is_some() {
-            let pairs =
-                numbers.by_ref().take(1000).flat_map(|n| [field(n), "v".repeat(VALUE_BYTES)]);
-            client
-                .call(&Vec::from_iter(["HSET".into(), key.into()].into_iter().chain(pairs)))
-                .int();
+        self.for_fields(tenant, ["HSET", key], numbers, &[&"v".repeat(VALUE_BYTES)]);
+    }
+
+    /// Sends a command for each thousand fields, with `behind` after every field.
+    fn for_fields(
+        &self,
+        tenant: &str,
+        start: [&str; 2],
+        numbers: impl Iterator<Item = usize>,
+        behind: &[&str],
+    ) {
+        let (mut client, mut numbers, mut owed) = (self.login(tenant), numbers.peekable(), 0);
+        while numbers.peek().is_some() || owed > 0 {
+            let fields = Vec::from_iter(numbers.by_ref().take(1000).map(field));
+            if !fields.is_empty() {
+                let rest = fields
+                    .iter()
+                    .flat_map(|it| [&it[..]].into_iter().chain(behind.iter().copied()));
+                client.write(&command(&Vec::from_iter(
+                    start.into_iter().chain(rest).map(str::as_bytes),
+                )));
+                owed += 1;
+            }
+            if owed > 2 || fields.is_empty() {
+                assert!(!matches!(client.read(), Value::Error(_)));
+                owed -= 1;
+            }
         }
+    }
+
+    /// Prints the servers' memory now and then, for as long as the work takes.
+    fn watching<T: Send>(&self, what: &str, work: impl FnOnce() -> T + Send) -> T {
+        let ((done, ended), began) = (mpsc::channel(), Instant::now());
+        thread::scope(|scope| {
+            scope.spawn(move || done.send(work()));
+            loop {
+                match ended.recv_timeout(REPORT_EVERY) {
+                    Err(mpsc::RecvTimeoutError::Timeout) => {
+                        println!("  {what}, {:.0?}: {:.0?} MB", began.elapsed(), self.megabytes());
+                    }
+                    outcome => return outcome.expect(what),
+                }
+            }
+        })
     }
 
     pub fn numbers(&self, name: &str) -> Vec<f64> {
@@ -84,6 +124,7 @@ impl Shop {
         entries.sort();
         let over = entries.iter().filter(|(micros, _)| *micros > 10_000).count();
         println!("Of {commands} commands, {} took over 2 ms and {over} over 10 ms", entries.len());
+        println!("The slowest, in microseconds: {:?}", &entries[entries.len().saturating_sub(5)..]);
         let (micros, name) = entries.pop().unwrap_or_default();
         at_most(
             &format!("ms of the slowest command {during} ({name})"),
@@ -111,15 +152,25 @@ fn cotenant(cluster: &Cluster, line: &str) -> Command {
 pub fn model_case() {
     let setting = |name, usual| std::env::var(name).map_or(usual, |it| it.parse().expect(name));
     let (fields, pace, shop) = (setting("FIELDS", 2_300_000), setting("PACE", 100), Shop::start());
-    shop.fill("shop", "cart", 0..fields);
-    println!("\n{fields} fields. MB on each shard before: {:.0?}", shop.megabytes());
+    println!("\nA cart of {fields} fields");
+    let began = Instant::now();
+    shop.watching("filling", || {
+        shop.fill("shop", "cart", 0..fields);
+        // As in a key that has been in use, lookups end the rehashing that its growth has begun.
+        shop.for_fields("shop", ["HMGET", "cart"], fields..fields + fields / 2, &[]);
+    });
+    println!(
+        "Filled in {:.1?}. MB on each shard before: {:.0?}",
+        began.elapsed(),
+        shop.megabytes()
+    );
 
     shop.reset_slow_logs();
     let (is_done, began) = (AtomicBool::new(false), Instant::now());
     let (writes, longest_wait) = thread::scope(|scope| {
         let writer = scope.spawn(|| write_until(&is_done, shop.login("shop"), fields));
         let line = format!("key split shop cart --watch 1ms --pace {pace}");
-        let split = cotenant(&shop.cluster, &line).status();
+        let split = shop.watching("splitting", || cotenant(&shop.cluster, &line).status());
         is_done.store(true, Relaxed);
         assert!(split.unwrap().success());
         writer.join().unwrap()
@@ -139,7 +190,9 @@ pub fn model_case() {
     at_most("writes lost", lost as f64, 0.0);
     assert_eq!(client.run("HLEN cart").int(), fields as i64);
 
-    split_costs::compare(&shop, fields);
+    if setting("COSTS", usize::from(fields <= split_costs::MOST_FIELDS)) > 0 {
+        split_costs::compare(&shop, fields);
+    }
 
     shop.reset_slow_logs();
     let began = Instant::now();

@@ -9,7 +9,7 @@ use crate::split::{Shop, VALUE_BYTES, field};
 use crate::{at_most, quantile};
 
 /// Of the ordinary keys.
-const MOST_FIELDS: usize = 2_300_000;
+pub const MOST_FIELDS: usize = 2_300_000;
 const BUCKETS: usize = 64;
 const CLIENTS: usize = 50;
 const ROUNDS: usize = 7;

@@ -7,7 +7,7 @@
 
 use cotenant_resp::Frames;
 
-use super::members::{Member, Side, Written};
+use super::members::{Member, Written};
 use super::{Phase, Progress};
 use crate::backend::{checked, first};
 use crate::buckets::Way;
@@ -29,12 +29,6 @@ pub(super) struct Copy {
     position: Position,
     pub progress: Progress,
     failed_switches: u32,
-}
-
-impl Copy {
-    fn sides(&self) -> [(Side, usize); 2] {
-        [(Side::Source(self.source), self.page), (Side::Sealed(self.target), self.page)]
-    }
 }
 
 impl<B: Backend> Session<'_, B> {
@@ -94,7 +88,7 @@ impl<B: Backend> Session<'_, B> {
         if Some(view.owner) != copy.target.door || view.target != Some(copy.target.layout) {
             return Err(Error::Changed);
         }
-        let behind = match self.catch_up(copy, copy.sides()[0].0, view.way(), &view).await {
+        let behind = match self.catch_up(copy, view.way(), &view).await {
             // The key has been closed for a moment, so the doors are behind. Asking aligns them.
             Err(Error::Changed) => {
                 self.lengths().await?;
@@ -112,8 +106,8 @@ impl<B: Backend> Session<'_, B> {
     }
 
     /// Copies what the journals name, for some rounds, and returns how many members they still have.
-    /// `from` is the source, and `way` its doors at this view.
-    async fn catch_up(&mut self, copy: &Copy, from: Side, way: Way, view: &View) -> Result<usize> {
+    /// `way` has the source's doors at this view.
+    async fn catch_up(&mut self, copy: &Copy, way: Way, view: &View) -> Result<usize> {
         let mut written = self.next_written(way, view, &Written::default()).await?;
         for _ in 0..ROUNDS {
             let names = written.sample.iter().flat_map(|pairs| pairs.iter().step_by(2));
@@ -121,8 +115,8 @@ impl<B: Backend> Session<'_, B> {
             if members.is_empty() {
                 break;
             }
-            self.read(copy, from, &mut members).await?;
-            self.write_members(copy.sides()[1], &members).await?;
+            self.read(copy, copy.source, &mut members).await?;
+            self.write_members((copy.target, copy.page), members).await?;
             written = self.next_written(way, view, &written).await?;
             if written.total < view.page {
                 break;
@@ -131,7 +125,7 @@ impl<B: Backend> Session<'_, B> {
         Ok(written.total)
     }
 
-    async fn read(&mut self, copy: &Copy, side: Side, members: &mut [Member]) -> Result<()> {
+    async fn read(&mut self, copy: &Copy, side: Layout, members: &mut [Member]) -> Result<()> {
         self.read_values((side, copy.page), members).await?;
         if copy.has_field_expiry {
             self.read_expiry((side, copy.page), members).await?;
@@ -141,16 +135,11 @@ impl<B: Backend> Session<'_, B> {
 
     /// It reads enough for each command to the target to be worth its cost.
     async fn walk(&mut self, copy: &mut Copy) -> Result<()> {
-        let ([source, target], mut members) = (copy.sides(), Vec::new());
-        let (mut position, options) = (copy.position, [b"COUNT".into(), digits(copy.page)]);
+        let (source, mut position, mut members) =
+            ((copy.source, copy.page), copy.position, Vec::new());
         for _ in 0..(copy.source.buckets.max(copy.target.layout.buckets) / 8).min(32) {
             if position.bucket < copy.source.buckets {
-                let replies =
-                    self.ask(copy.source, &[position.question(self.kind, &options)]).await?;
-                let page =
-                    self.members_in(position.advance(&replies[0])?, self.kind != Kind::Set)?;
-                let present = |(name, value)| Member { value: Some(value), ..Member::named(name) };
-                members.extend(page.into_iter().map(present));
+                members.extend(self.scan_shelf(source, &mut position).await?);
             }
         }
         if copy.has_field_expiry {
@@ -161,11 +150,11 @@ impl<B: Backend> Session<'_, B> {
         if phase == Phase::Verifying {
             let mut theirs =
                 Vec::from_iter(members.iter().map(|it| Member::named(it.name.clone())));
-            self.read(copy, target.0, &mut theirs).await?;
+            self.read(copy, copy.target.layout, &mut theirs).await?;
             let mut theirs = theirs.iter();
             members.retain(|ours| !theirs.next().is_some_and(|it| it.is_like(ours, self.kind)));
         }
-        self.write_members(target, &members).await?;
+        self.write_members((copy.target, copy.page), members).await?;
         if phase == Phase::Copying {
             self.save_position(format!("{} {done}", position.encode(copy.source))).await?;
         }
@@ -220,7 +209,7 @@ impl<B: Backend> Session<'_, B> {
         }
         let sealed = closed.sealed();
         self.shelve(closed.layout, closed.version).await?;
-        while self.catch_up(copy, Side::Sealed(sealed), sealed, closed).await? > 0 {
+        while self.catch_up(copy, sealed, closed).await? > 0 {
             self.stay_closed(closed).await?;
         }
         Ok(self.length_by(sealed).await? == self.length_by(copy.target).await?)
@@ -228,7 +217,7 @@ impl<B: Backend> Session<'_, B> {
 
     /// Makes a single bucket, which is shelved, the key.
     pub(super) async fn restore(&mut self, closed: &View, layout: Layout) -> Result<()> {
-        let [_, shelf, _] = self.names.bucket_keys(layout, 0);
+        let shelf = self.names.shelf(layout, 0);
         let remove = self.kind.pick(["HDEL", "SREM", "ZREM", ""]);
         let changes = Changes::default().and("RENAME", &shelf, &[&self.names.key]).and(
             remove,

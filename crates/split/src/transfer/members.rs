@@ -1,14 +1,22 @@
-//! Reading and writing members in bulk, behind doors.
+//! Reading and writing members in bulk.
+//!
+//! A copy writes by scripts, so that a door stops a former owner. It reads by plain commands, at a
+//! third of the cost: whatever a shelf has is current, and only scripts that find it write to it.
 
-use std::collections::BTreeMap;
+use std::mem;
 
-use cotenant_resp::Frame;
+use cotenant_resp::{Frame, Frames};
 
-use crate::backend::{first, int_of, item, strings_of};
-use crate::buckets::{Question, Way};
+use crate::backend::{checked, first, int_of, item, strings_of};
+use crate::buckets::{Question, Way, is_sentinel};
 use crate::manifest::View;
 use crate::names::Layout;
-use crate::{Backend, Bytes, Kind, Result, Session, digits};
+use crate::whole::Position;
+use crate::{Backend, Batch, Bytes, Error, Kind, Result, Session, digits};
+
+pub(super) const EXPIRY: &str = "HPEXPIRETIME";
+const NO_FIELD: i64 = -2;
+const EMPTY_SCAN: &[u8] = b"*2\r\n$1\r\n0\r\n*0\r\n";
 
 const JOURNAL: &str =
     concat!(include_str!("../../lua/door.lua"), include_str!("../../lua/journal.lua"));
@@ -26,6 +34,15 @@ impl Member {
         Self { name, ..Self::default() }
     }
 
+    /// From its part of a reply to `EXPIRY`.
+    pub(super) fn take_expiry(&mut self, reply: Frame) -> Result<()> {
+        match int_of(reply)? {
+            NO_FIELD => self.value = None,
+            time => self.expires_at_ms = (time >= 0).then_some(time),
+        }
+        Ok(())
+    }
+
     /// A server writes one score in several ways.
     pub fn is_like(&self, other: &Self, kind: Kind) -> bool {
         let score = |it: &Self| str::from_utf8(it.value.as_ref()?).ok()?.parse::<f64>().ok();
@@ -38,21 +55,6 @@ impl Member {
     }
 }
 
-/// One side of a copy. The source's doors follow the manifest until it is sealed, as the target is.
-#[derive(Clone, Copy)]
-pub(super) enum Side {
-    Source(Layout),
-    Sealed(Way),
-}
-
-impl Side {
-    fn layout(self) -> Layout {
-        match self {
-            Self::Source(layout) | Self::Sealed(Way { layout, .. }) => layout,
-        }
-    }
-}
-
 /// Some of what the journals have.
 #[derive(Default)]
 pub(super) struct Written {
@@ -62,55 +64,76 @@ pub(super) struct Written {
 }
 
 impl<B: Backend> Session<'_, B> {
-    async fn ask_side(
-        &mut self,
-        side: Side,
-        questions: &[(usize, Question)],
-    ) -> Result<Vec<Bytes>> {
-        match side {
-            Side::Source(layout) => self.ask(layout, questions).await,
-            Side::Sealed(way) => self.ask_by(way, questions).await,
-        }
-    }
-
     /// Places in `members`, in groups that are each of one bucket and fit in one command.
-    fn grouped(&self, side: Side, members: &[Member], page: usize) -> Vec<(usize, Vec<usize>)> {
-        let mut groups = BTreeMap::<usize, Vec<usize>>::new();
+    fn grouped(&self, layout: Layout, members: &[Member], page: usize) -> Vec<(usize, Vec<usize>)> {
+        let mut groups = vec![Vec::new(); layout.buckets];
         for (at, member) in members.iter().enumerate() {
-            groups.entry(self.names.bucket_of(side.layout(), &member.name)).or_default().push(at);
+            groups[self.names.bucket_of(layout, &member.name)].push(at);
         }
         let mut parts = Vec::new();
-        for (bucket, places) in groups {
+        for (bucket, places) in groups.iter().enumerate() {
             parts.extend(places.chunks(page).map(|part| (bucket, part.to_vec())));
         }
         parts
     }
 
-    /// Sends a command that takes names to their buckets, and gives `take` each one's reply.
+    /// Moves past the page in the reply to a scan, and returns its members.
+    pub(super) fn scanned(&self, position: &mut Position, reply: &[u8]) -> Result<Vec<Member>> {
+        let page = self.members_in(position.advance(reply)?, self.kind != Kind::Set)?;
+        let present = |(name, value)| Member { value: Some(value), ..Member::named(name) };
+        Ok(page.into_iter().map(present).collect())
+    }
+
+    pub(super) async fn scan_shelf(
+        &mut self,
+        (layout, page): (Layout, usize),
+        position: &mut Position,
+    ) -> Result<Vec<Member>> {
+        let words = [digits(position.cursor), b"COUNT".into(), digits(page)];
+        let scan =
+            Batch::one(self.kind.scan_verb(), &self.names.shelf(layout, position.bucket), &words);
+        let mut reply = self.backend.send(&scan).await?;
+        // A shelf that is not there says the same.
+        if reply == EMPTY_SCAN {
+            reply = self.ask(layout, &[position.question(self.kind, &words[1..])]).await?.remove(0);
+        }
+        self.scanned(position, &reply)
+    }
+
+    /// Sends a command that takes names to their shelves, and gives `take` each one's reply.
     async fn for_each_name(
         &mut self,
-        (side, page): (Side, usize),
+        (layout, page): (Layout, usize),
         verb: &str,
         members: &mut [Member],
         take: fn(&mut Member, Frame) -> Result<()>,
     ) -> Result<()> {
-        let groups = self.grouped(side, members, page);
-        let questions = Vec::from_iter(groups.iter().map(|(bucket, places)| {
-            let head = (verb == "HPEXPIRETIME").then(|| [b"FIELDS".to_vec(), digits(places.len())]);
-            let names = places.iter().map(|at| members[*at].name.clone());
-            (*bucket, Question::command(verb, head.into_iter().flatten().chain(names)))
-        }));
-        for ((_, places), reply) in groups.iter().zip(self.ask_side(side, &questions).await?) {
-            for (at, value) in places.iter().zip(first(&reply)?.items()) {
-                take(&mut members[*at], value)?;
+        let (groups, mut batch) = (self.grouped(layout, members, page), Batch::default());
+        for (bucket, places) in &groups {
+            let count = digits(1 + places.len());
+            let mut words: Vec<&[u8]> =
+                if verb == EXPIRY { vec![b"FIELDS", &count] } else { vec![] };
+            words.push(&self.names.sentinel);
+            words.extend(places.iter().map(|at| &members[*at].name[..]));
+            batch.add(verb, &self.names.shelf(layout, *bucket), &words);
+        }
+        if groups.is_empty() {
+            return Ok(());
+        }
+        let replies = self.backend.send(&batch).await?;
+        for ((_, places), reply) in groups.iter().zip(Frames::new(&replies)) {
+            let mut items = checked(reply)?.items();
+            if !items.next().is_some_and(|it| is_sentinel(it) && it.int() != Some(NO_FIELD)) {
+                return Err(Error::Changed);
             }
+            places.iter().zip(items).try_for_each(|(at, value)| take(&mut members[*at], value))?;
         }
         Ok(())
     }
 
     pub(super) async fn read_values(
         &mut self,
-        from: (Side, usize),
+        from: (Layout, usize),
         members: &mut [Member],
     ) -> Result<()> {
         let verb = self.kind.pick(["HMGET", "SMISMEMBER", "ZMSCORE", ""]);
@@ -124,29 +147,22 @@ impl<B: Backend> Session<'_, B> {
 
     pub(super) async fn read_expiry(
         &mut self,
-        from: (Side, usize),
+        from: (Layout, usize),
         members: &mut [Member],
     ) -> Result<()> {
-        self.for_each_name(from, "HPEXPIRETIME", members, |member, reply| {
-            match int_of(reply)? {
-                -2 => member.value = None,
-                time => member.expires_at_ms = (time >= 0).then_some(time),
-            }
-            Ok(())
-        })
-        .await
+        self.for_each_name(from, EXPIRY, members, Member::take_expiry).await
     }
 
     pub(super) async fn write_members(
         &mut self,
-        (to, page): (Side, usize),
-        members: &[Member],
+        (to, page): (Way, usize),
+        mut members: Vec<Member>,
     ) -> Result<()> {
         let mut questions = Vec::new();
-        for (bucket, places) in self.grouped(to, members, page) {
+        for (bucket, places) in self.grouped(to.layout, &members, page) {
             let (mut put, mut removed, mut expiries) = (Vec::new(), Vec::new(), Vec::new());
             for Member { name, value, expires_at_ms } in
-                places.iter().map(|at| members[*at].clone())
+                places.iter().map(|at| mem::take(&mut members[*at]))
             {
                 if let Some(time) = expires_at_ms {
                     let args = [digits(time), b"FIELDS".into(), b"1".into(), name.clone()];
@@ -166,7 +182,7 @@ impl<B: Backend> Session<'_, B> {
                 changes.map(|(verbs, words)| Question::command(self.kind.pick(verbs), words));
             questions.extend(changes.chain(expiries).map(|question| (bucket, question)));
         }
-        self.ask_side(to, &questions).await.map(drop)
+        self.ask_by(to, &questions).await.map(drop)
     }
 
     /// Strikes off what has been copied, and returns some of what the journals still have.

@@ -1,6 +1,8 @@
 //! Reading the members of a hash, a set or a sorted set a page at a time, for an export.
 
-use super::members::{Member, Side};
+use super::members::{EXPIRY, Member};
+use crate::backend::first;
+use crate::buckets::Question;
 use crate::names::Layout;
 use crate::whole::Position;
 use crate::{Backend, Error, Kind, Result, Session, digits};
@@ -30,12 +32,15 @@ impl<B: Backend> Session<'_, B> {
             return Ok(None);
         }
         let question = walk.position.question(self.kind, &[b"COUNT".into(), digits(view.page)]);
-        let replies = self.ask(layout, &[question]).await?;
-        let page = self.members_in(walk.position.advance(&replies[0])?, self.kind != Kind::Set)?;
-        let present = |(name, value)| Member { value: Some(value), ..Member::named(name) };
-        let mut members = Vec::from_iter(page.into_iter().map(present));
-        if walk.has_field_expiry && self.kind == Kind::Hash {
-            self.read_expiry((Side::Source(layout), view.page), &mut members).await?;
+        let (bucket, replies) = (walk.position.bucket, self.ask(layout, &[question]).await?);
+        let mut members = self.scanned(&mut walk.position, &replies[0])?;
+        let has_expiry = walk.has_field_expiry && self.kind == Kind::Hash;
+        for part in members.chunks_mut(2 * view.page).filter(|_| has_expiry) {
+            let head = [b"FIELDS".to_vec(), digits(part.len())];
+            let words = head.into_iter().chain(part.iter().map(|it| it.name.clone()));
+            let replies = self.ask(layout, &[(bucket, Question::command(EXPIRY, words))]).await?;
+            let times = first(&replies[0])?.items();
+            part.iter_mut().zip(times).try_for_each(|(member, time)| member.take_expiry(time))?;
         }
         Ok(Some(members))
     }
