@@ -22,6 +22,7 @@ mod list;
 mod manifest;
 mod names;
 mod point;
+mod probes;
 mod random;
 mod sorted;
 mod tending;
@@ -34,6 +35,7 @@ pub use call::{Call, Treatment, is_own_cursor, treatment};
 pub use list::Listed;
 pub use manifest::{Kind, LEASE, STUB_FIELD, Session, Split};
 pub use names::parts_prefix;
+pub use probes::{Findings, Probes};
 pub use transfer::{Goal, Member, Phase, Progress, Shape, Standing, Transfer, Walk};
 pub use volley::{Landing, Outcome, Shot, Volley};
 

@@ -3,21 +3,22 @@
 //!
 //! A reply counts only if it shows that the bucket was there. A lookup asks for the sentinel in the
 //! same command, and a write that finds its member needs no more. Anything else is followed by a
-//! probe for the sentinel. So a wrong value that a counter leaves in a lost bucket is never read.
+//! probe for the sentinel: see `probes`. So a wrong value that a counter leaves in a lost bucket is
+//! never read.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::Instant;
 
-use cotenant_resp::{Encode, Frame, Frames, Request};
+use cotenant_resp::{Encode, Frames, Request};
 use cotenant_tenancy::slots::slot_of;
 
 use crate::buckets::{Effect, Unproven, is_sentinel, is_turned_away};
 use crate::manifest::View;
 use crate::names::{Layout, Names};
 use crate::point::is_add_flag;
-use crate::{Backend, Bytes, Call, Error, Kind, Session, Split, encoded};
+use crate::{Backend, Bytes, Call, Error, Findings, Kind, Probes, Session, Split, encoded};
 
 /// For so many volleys after an insert, or a removal that missed, the like are probed at once.
 const WARY_VOLLEYS: u8 = 8;
@@ -25,8 +26,8 @@ const WARY_VOLLEYS: u8 = 8;
 /// The names and slots of one layout's buckets, ready to be sent.
 pub(crate) struct Targets {
     pub layout: Layout,
-    buckets: Vec<(Bytes, u16)>,
-    sentinel: Bytes,
+    pub buckets: Vec<(Bytes, u16)>,
+    pub sentinel: Bytes,
 }
 
 impl Targets {
@@ -62,6 +63,14 @@ pub struct Shot {
     member_at: u8,
     is_probed: bool,
     is_measured: bool,
+    is_proven: bool,
+}
+
+impl Shot {
+    /// Whether its lane must be followed by `Probes`.
+    pub fn needs_probes(&self) -> bool {
+        self.is_probed || self.is_measured
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -99,9 +108,11 @@ impl Landing<&[u8]> {
 /// Requests of one client that go out together. Nothing else of that client's may be in flight.
 pub struct Volley {
     view: View,
-    targets: Arc<Targets>,
+    pub(crate) targets: Arc<Targets>,
     shots: Vec<Shot>,
     removals: usize,
+    /// Of some bucket, after a removal.
+    length: usize,
     is_wary: [bool; 2],
 }
 
@@ -110,7 +121,7 @@ impl Split {
     pub fn volley(&self, now: Instant) -> Option<Volley> {
         let (view, targets) = self.open_buckets(now)?;
         let is_wary = self.habits.wary_for.each_ref().map(|volleys| volleys.load(Relaxed) > 0);
-        Some(Volley { view, targets, shots: Vec::new(), removals: 0, is_wary })
+        Some(Volley { view, targets, shots: Vec::new(), removals: 0, length: 0, is_wary })
     }
 }
 
@@ -160,32 +171,44 @@ impl Volley {
                 Read | Update => lookup.is_none(),
             },
             is_measured: effect == Remove && self.removals == 0,
+            is_proven: false,
         })
     }
 
-    /// Appends the shot's commands, and returns how many those are.
+    /// Appends the shot's one command.
     #[inline]
-    pub fn fire(&mut self, kind: Kind, shot: Shot, request: Request, out: &mut Bytes) -> u32 {
+    pub fn fire(&mut self, shot: Shot, request: Request, out: &mut Bytes) {
         let (bytes, bucket) = (request.bytes(), &self.targets.buckets[usize::from(shot.bucket)].0);
         out.raw(shot.lookup.unwrap_or(&bytes[..request.range(0).end + 2]));
         out.raw(bucket);
         out.raw(&bytes[request.range(1).end + 2..]);
-        if shot.is_probed {
-            out.array(3);
-            out.bulk(kind.probe_verb());
-            out.raw(bucket);
-        }
-        if shot.is_probed || shot.lookup.is_some() {
+        if shot.lookup.is_some() {
             out.raw(&self.targets.sentinel);
-        }
-        if shot.is_measured {
-            out.array(2);
-            out.bulk(kind.length_verb());
-            out.raw(bucket);
         }
         self.removals += usize::from(shot.effect == Effect::Remove);
         self.shots.push(shot);
-        1 + u32::from(shot.is_probed) + u32::from(shot.is_measured)
+    }
+
+    /// `probes` will follow this lane's commands on their connection.
+    pub fn ask(&self, lane: u8, probes: &mut Probes) {
+        for shot in self.shots.iter().filter(|shot| shot.lane == lane) {
+            if shot.is_probed {
+                probes.probe(shot.bucket);
+            }
+            if shot.is_measured {
+                probes.measure(shot.bucket);
+            }
+        }
+    }
+
+    /// What has come of `ask`.
+    pub fn learn(&mut self, lane: u8, findings: &Findings) {
+        for shot in self.shots.iter_mut().filter(|shot| shot.lane == lane) {
+            shot.is_proven = findings.has_sentinel(shot.bucket);
+            if shot.is_measured {
+                self.length = findings.length;
+            }
+        }
     }
 
     /// `lanes` has the replies on each connection.
@@ -196,15 +219,11 @@ impl Volley {
         now: Instant,
     ) -> Landing<&'a [u8]> {
         let (is_timely, mut has_doubted) = (now < self.view.good_until, [None; 2]);
-        let (mut length, mut has_removed) = (0, false);
+        let (length, mut has_removed) = (self.length, false);
         let judge = |shot: &Shot| {
             let lane = &mut lanes[usize::from(shot.lane)];
             let reply = lane.next().expect("each command has its reply");
-            let mut is_proven = shot.is_probed && lane.next().is_some_and(is_sentinel);
-            if shot.is_measured {
-                length = lane.next().and_then(Frame::int).unwrap_or(0) as usize;
-            }
-            let mut answer = reply;
+            let (mut answer, mut is_proven) = (reply, shot.is_proven);
             if reply.error().is_some() {
                 return if has_not_run(reply.raw()) {
                     Outcome::NotRun

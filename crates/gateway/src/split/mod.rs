@@ -3,6 +3,7 @@
 //! Each key has a record in the state, from which every gateway learns to look out for its name.
 
 mod links;
+mod probes;
 mod records;
 mod requests;
 mod scan;
@@ -20,6 +21,7 @@ use cotenant_split::Split;
 use cotenant_tenancy::{Namespace, Prefix};
 use parking_lot::{Mutex, RwLock};
 
+pub use probes::Volleys;
 pub use records::{Followed, SPLIT, record_name};
 pub use uses::RecentUses;
 

@@ -80,16 +80,18 @@ struct Lane {
     run: Run,
     budget: Budget,
     input_bytes: usize,
+    needs_probes: bool,
 }
 
-struct Flight {
+pub(super) struct Flight {
     gate: Gate,
-    volley: Volley,
+    pub volley: Volley,
     ticket: Ticket,
     /// As the client sent them, in case some must be made again.
     requests: Vec<u8>,
     /// By lane.
     replies: Vec<Vec<u8>>,
+    /// Lanes, and the probes that follow them.
     missing: usize,
 }
 
@@ -165,7 +167,7 @@ impl Worker {
                 let Some((link, budget)) = self.budget_for(id, aim) else { break };
                 let start = self.links[link].out.bytes.len();
                 let run = Run { link, aim, start, replies: 0, reply_weight: 0 };
-                lanes.push(Lane { node, run, budget, input_bytes: 0 });
+                lanes.push(Lane { node, run, budget, input_bytes: 0, needs_probes: false });
             }
             let lane = &mut lanes[at];
             if !(gate.credit.take(&command, request)
@@ -175,7 +177,9 @@ impl Worker {
             }
             shot.lane = at as u8;
             let out = &mut self.links[lane.run.link].out.bytes;
-            lane.run.replies += volley.fire(gate.key.split.kind, shot, request, out);
+            volley.fire(shot, request, out);
+            lane.run.replies += 1;
+            lane.needs_probes |= shot.needs_probes();
             lane.run.reply_weight += gate.reply_weight;
             lane.input_bytes += length;
             (gate.requests, gate.used) = (gate.requests + 1, gate.used + length);
@@ -183,26 +187,28 @@ impl Worker {
         lanes.pop_if(|lane| lane.run.replies == 0);
         let (requests, used) = (gate.requests, Some(gate.used).filter(|used| *used > 0)?);
         tenant.memory.charge_run(&gate.credit);
-        let client = &mut self.clients[id];
+        let (client, kind) = (&mut self.clients[id], gate.key.split.kind);
         client.in_task = true;
+        self.volleys.fired += 1;
         let flight = Rc::new(RefCell::new(Flight {
             gate,
             volley,
             ticket: client.outbox.reserve(),
             requests: input[..used].to_vec(),
             replies: vec![Vec::new(); lanes.len()],
-            missing: lanes.len(),
+            missing: lanes.iter().map(|lane| 1 + usize::from(lane.needs_probes)).sum(),
         }));
-        for (at, Lane { run, budget, input_bytes, .. }) in lanes.into_iter().enumerate() {
+        for (at, Lane { run, budget, input_bytes, needs_probes, .. }) in
+            lanes.into_iter().enumerate()
+        {
+            if needs_probes {
+                self.volleys.ask(run.link, kind, (id, flight.clone(), at as u8));
+            }
             let (flight, count) = (flight.clone(), run.replies);
             let arrive = move |worker: &mut Worker, replies: Result<&[u8], Failure>| {
                 let errors = replies.err().map(|failure| errors(failure, count));
-                worker.arrive(
-                    id,
-                    flight,
-                    at,
-                    errors.as_deref().or(replies.ok()).unwrap_or_default(),
-                );
+                let replies = errors.as_deref().or(replies.ok()).unwrap_or_default();
+                worker.arrive(id, flight, Some((at, replies)));
             };
             self.end_run(id, budget, (run.link, run.start), input_bytes, |worker| {
                 worker.launch(id, run, Handler::Then(Box::new(arrive)), false);
@@ -217,11 +223,19 @@ impl Worker {
         Some((link, self.begin_run(id, link)?))
     }
 
-    fn arrive(&mut self, id: ClientId, shared: Rc<RefCell<Flight>>, lane: usize, replies: &[u8]) {
+    /// For a lane with its replies, or for the probes that follow one.
+    pub(super) fn arrive(
+        &mut self,
+        id: ClientId,
+        shared: Rc<RefCell<Flight>>,
+        lane: Option<(usize, &[u8])>,
+    ) {
         let mut flight = shared.borrow_mut();
         flight.missing -= 1;
         if flight.missing > 0 {
-            flight.replies[lane] = replies.to_vec();
+            if let Some((at, replies)) = lane {
+                flight.replies[at] = replies.to_vec();
+            }
             return;
         }
         drop(flight);
@@ -229,7 +243,9 @@ impl Worker {
             unreachable!("every lane has arrived")
         };
         let mut lanes = Vec::from_iter(flight.replies.iter().map(|it| Frames::new(it)));
-        lanes[lane] = Frames::new(replies);
+        if let Some((at, replies)) = lane {
+            lanes[at] = Frames::new(replies);
+        }
         let landing = flight.volley.land(&flight.gate.key.split, &mut lanes, Instant::now());
         if landing.is_clean() {
             let replies = landing.outcomes.iter().filter_map(|outcome| match outcome {

@@ -72,6 +72,7 @@ pub struct Worker {
     pub journals: crate::moving::Journals,
     pub policies: crate::policy::Policies,
     pub recent_uses: crate::split::RecentUses,
+    pub volleys: crate::split::Volleys,
     pub read_buffer: Vec<u8>,
     pub spares: Spares,
     pub batching: Batching,
@@ -110,6 +111,7 @@ impl Worker {
             journals: Default::default(),
             policies: Default::default(),
             recent_uses: Default::default(),
+            volleys: Default::default(),
             read_buffer: vec![0; READ_BYTES],
             spares: Spares::default(),
             batching: Batching::new(Instant::now()),
@@ -140,7 +142,8 @@ impl Worker {
             self.now = Instant::now();
             self.turn(&events);
             let nap = self.batching.nap(self.now, events.iter().count());
-            if let Some(nap) = nap.filter(|_| self.idle_time() != Some(Duration::ZERO)) {
+            let may_nap = || self.batching.is_holding() || self.idle_time() != Some(Duration::ZERO);
+            if let Some(nap) = nap.filter(|_| may_nap()) {
                 std::thread::sleep(nap);
             }
         }
@@ -169,7 +172,9 @@ impl Worker {
         self.for_each(|worker| &mut worker.runnable, Self::advance);
         self.for_each(|worker| &mut worker.woken_tasks, Self::resume);
         self.settle_lanes();
-        self.for_each(|worker| &mut worker.unflushed_links, Self::flush_link);
+        if self.finish_volleys() {
+            self.for_each(|worker| &mut worker.unflushed_links, Self::flush_link);
+        }
         self.for_each(|worker| &mut worker.unflushed_clients, Self::flush_client);
         self.for_each(|worker| &mut worker.finished_clients, Self::remove_client);
     }
