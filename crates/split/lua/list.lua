@@ -16,6 +16,12 @@ if action == 'push' then
   end
   return { 'done', redis.call('HINCRBY', manifest, 'length', #ARGV - 3), at_hand }
 end
+if action == 'rotate' then
+  if at_hand == 0 and middle ~= '0' then return { 'deep' } end
+  local element = redis.call(outward .. 'POP', at_hand > 0 and near or far)
+  if ARGV[4] == 'left' then return { 'done', element, redis.call('LPUSH', KEYS[3], element) } end
+  return { 'done', element, redis.call('RPUSH', KEYS[4], element) }
+end
 if action == 'range' then
   local first, last = ARGV[4] + 0, ARGV[5] + 0
   if first < 0 then first = math.max(0, first + length) end

@@ -36,6 +36,10 @@ impl Error {
         Self::Reply("ERR A split key's stored form is damaged, or of a later version".into())
     }
 
+    pub(crate) fn reserved_member() -> Self {
+        Self::Unsupported("That member's name".into())
+    }
+
     pub(crate) fn reply(text: &str) -> Self {
         Self::Reply(text.into())
     }

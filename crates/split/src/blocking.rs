@@ -6,7 +6,7 @@
 
 use std::time::{Duration, Instant};
 
-use cotenant_resp::{Encode, Protocol, RequestBuf};
+use cotenant_resp::{Encode, Frame, Protocol, RequestBuf};
 
 use crate::backend::{first, strings_of};
 use crate::{Backend, Bytes, Call, Error, Result, Session, encoded};
@@ -39,11 +39,36 @@ impl<B: Backend> Session<'_, B> {
         };
         let words = [name.as_bytes(), request.arg(key_at), request.get(key_at + 3).unwrap_or(b"1")];
         let pop = Call { name, request: RequestBuf::new(&words), protocol: Protocol::Resp2 };
+        self.until_served(call, &pop, deadline, |reply| {
+            let popped = strings_of(reply)?;
+            let write = |out: &mut _| write_popped(call, is_many, is_sorted, &popped, out);
+            Ok((!popped.is_empty()).then(|| encoded(write)))
+        })
+        .await
+    }
+
+    /// BLMOVE or BRPOPLPUSH from the list to itself.
+    pub(crate) async fn rotate_or_wait(&mut self, call: &Call) -> Result<Bytes> {
+        let (name, mut words) = (&call.name[1..], Vec::from_iter(call.args().args_from(0)));
+        let deadline = deadline_in(words.pop().unwrap_or_default())?;
+        words[0] = name.as_bytes();
+        let rotate = Call { name, request: RequestBuf::new(&words), protocol: Protocol::Resp2 };
+        let element = |reply: Frame| Ok((!reply.is_null()).then(|| reply.raw().into()));
+        self.until_served(call, &rotate, deadline, element).await
+    }
+
+    /// Repeats `attempt` until `answer` makes the reply to `call` of its reply.
+    async fn until_served(
+        &mut self,
+        call: &Call,
+        attempt: &Call,
+        deadline: Option<Instant>,
+        answer: impl Fn(Frame) -> Result<Option<Bytes>>,
+    ) -> Result<Bytes> {
         let mut pause = Duration::from_millis(1);
         loop {
-            let popped = strings_of(first(&self.execute_at_once(&pop).await?)?)?;
-            if !popped.is_empty() {
-                return Ok(encoded(|out| write_popped(call, is_many, is_sorted, &popped, out)));
+            if let Some(reply) = answer(first(&self.execute_at_once(attempt).await?)?)? {
+                return Ok(reply);
             }
             if deadline.is_some_and(|deadline| deadline <= Instant::now()) {
                 return Ok(encoded(|out| out.null_array(call.protocol)));

@@ -28,14 +28,29 @@ pub fn treatment(command: &str) -> Treatment {
         | "setnx" | "append" | "incr" | "incrby" | "decr" | "decrby" => Treatment::AsUsual,
         "type" | "del" | "unlink" | "set" | "setex" | "psetex" | "expire" | "pexpire"
         | "expireat" | "pexpireat" | "object|encoding" | "memory|usage" => Treatment::Served,
-        _ if kind_for(command).is_some() => Treatment::Served,
+        _ if kind_for(command, Kind::List).is_some() => Treatment::Served,
         _ => Treatment::Refused,
     }
 }
 
 /// The type that a command works on, if it can be served on a split key of that type.
-pub(crate) fn kind_for(command: &str) -> Option<Kind> {
+/// `own` is the key's type, which decides for a command that works on several.
+pub(crate) fn kind_for(command: &str, own: Kind) -> Option<Kind> {
     Some(match command {
+        "sort" | "sort_ro" if own == Kind::Hash => Kind::List,
+        "sort" | "sort_ro" => own,
+        "sdiff" | "sinter" | "sintercard" | "smove" | "sunion" => Kind::Set,
+        "zdiff" | "zinter" | "zintercard" | "zunion" => Kind::Zset,
+        "geoadd"
+        | "geodist"
+        | "geohash"
+        | "geopos"
+        | "georadius"
+        | "georadius_ro"
+        | "georadiusbymember"
+        | "georadiusbymember_ro"
+        | "geosearch" => Kind::Zset,
+        "lmove" | "rpoplpush" | "blmove" | "brpoplpush" => Kind::List,
         "hdel" | "hexists" | "hexpire" | "hexpireat" | "hexpiretime" | "hget" | "hgetall"
         | "hgetdel" | "hgetex" | "hincrby" | "hincrbyfloat" | "hkeys" | "hlen" | "hmget"
         | "hmset" | "hpersist" | "hpexpire" | "hpexpireat" | "hpexpiretime" | "hpttl"
@@ -59,8 +74,14 @@ pub(crate) fn kind_for(command: &str) -> Option<Kind> {
 impl Kind {
     /// Whether the command is one of this type's own, and can be served.
     pub fn has(self, command: &str) -> bool {
-        kind_for(command) == Some(self)
+        kind_for(command, self) == Some(self)
     }
+}
+
+/// Whether it moves a member from a key to the same key, as in the rotation of a list.
+pub fn is_turn_in_place(command: &str, request: Request) -> bool {
+    matches!(command, "lmove" | "rpoplpush" | "blmove" | "brpoplpush" | "smove")
+        && request.get(1) == request.get(2)
 }
 
 /// Whether this is a scan that began on a split key. A server would misread its cursor.
@@ -83,6 +104,7 @@ impl Call {
         match self.name {
             "blmpop" | "bzmpop" => 3,
             "lmpop" | "zmpop" | "object|encoding" | "memory|usage" => 2,
+            "sintercard" | "zdiff" | "zinter" | "zintercard" | "zunion" => 2,
             _ => 1,
         }
     }
@@ -129,8 +151,10 @@ impl<B: Backend> Session<'_, B> {
     pub(crate) async fn send_on(&mut self, key: &[u8], call: &Call) -> Result<Bytes> {
         let mut batch = Batch { protocol: call.protocol, ..Batch::default() };
         let out = batch.begin(key, call.args().len());
+        let named = 1 + usize::from(is_turn_in_place(call.name, call.args()));
+        let places = call.key_at()..call.key_at() + named;
         for (at, word) in call.args().args_from(0).enumerate() {
-            out.bulk(if at == call.key_at() { key } else { word });
+            out.bulk(if places.contains(&at) { key } else { word });
         }
         self.backend.send(&batch).await
     }

@@ -40,6 +40,7 @@ impl<B: Backend> Session<'_, B> {
         match call.name {
             "blpop" | "brpop" | "lmpop" | "blmpop" | "bzpopmin" | "bzpopmax" | "zmpop"
             | "bzmpop" => self.pop_with_name(call).await,
+            "blmove" | "brpoplpush" => self.rotate_or_wait(call).await,
             _ => self.execute_at_once(call).await,
         }
     }
@@ -56,7 +57,7 @@ impl<B: Backend> Session<'_, B> {
     }
 
     async fn attempt(&mut self, call: &Call) -> Result<Bytes> {
-        let Some(kind) = kind_for(call.name) else { return self.generic(call).await };
+        let Some(kind) = kind_for(call.name, self.kind) else { return self.generic(call).await };
         let is_scan = is_own_cursor(call.name, call.args());
         if kind != self.kind || self.view().await?.is_plain() && !is_scan {
             let reply = self.send_on(&self.names.key, call).await?;
@@ -65,20 +66,29 @@ impl<B: Backend> Session<'_, B> {
                 && !self.fresh_view().await?.is_plain();
             return if has_met_stub { Err(Error::Changed) } else { Ok(reply) };
         }
-        if let Some(plan) = Plan::of(kind, call) {
-            return self.run_plans(std::slice::from_ref(call), vec![plan]).await.remove(0);
-        }
         match call.name {
+            "sort" | "sort_ro" => self.sort(call).await,
             _ if kind == Kind::List => self.on_list(call).await,
-            "hlen" | "scard" | "zcard" => {
-                let length = self.lengths().await?.1.iter().sum::<usize>();
-                Ok(encoded(|out| out.int(length as i64)))
-            }
+            _ if Plan::of(kind, call).is_some() => self.run_plan(call).await,
+            "hlen" | "scard" | "zcard" => self.length().await,
+            "sdiff" | "sinter" | "sintercard" | "smove" | "sunion" | "zdiff" | "zinter"
+            | "zintercard" | "zunion" => self.on_key_alone(call).await,
+            name if name.starts_with("geo") => self.on_places(call).await,
             "hgetall" | "hkeys" | "hvals" | "smembers" => self.read_whole(call).await,
             "hscan" | "sscan" | "zscan" => self.scan(call).await,
             "hrandfield" | "srandmember" | "zrandmember" => self.read_random(call).await,
             "spop" => self.pop_random(call).await,
             _ => self.on_sorted_set(call).await,
         }
+    }
+
+    pub(crate) async fn run_plan(&mut self, call: &Call) -> Result<Bytes> {
+        let plan = Plan::of(self.kind, call).unwrap_or(Err(Error::malformed()));
+        self.run_plans(std::slice::from_ref(call), vec![plan]).await.remove(0)
+    }
+
+    pub(crate) async fn length(&mut self) -> Result<Bytes> {
+        let length = self.lengths().await?.1.iter().sum::<usize>();
+        Ok(encoded(|out| out.int(length as i64)))
     }
 }

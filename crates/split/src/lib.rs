@@ -12,18 +12,21 @@
 //!
 //! There are no sockets here: commands go to a [`Backend`].
 
+mod alone;
 mod backend;
 mod blocking;
 mod buckets;
 mod call;
 mod execute;
 mod generic;
+mod geo;
 mod list;
 mod manifest;
 mod names;
 mod point;
 mod probes;
 mod random;
+mod sort;
 mod sorted;
 mod tending;
 mod transfer;
@@ -31,7 +34,7 @@ mod volley;
 mod whole;
 
 pub use backend::{Backend, Batch, Error, Result};
-pub use call::{Call, Treatment, is_own_cursor, treatment};
+pub use call::{Call, Treatment, is_own_cursor, is_turn_in_place, treatment};
 pub use list::Listed;
 pub use manifest::{Kind, LEASE, STUB_FIELD, Session, Split};
 pub use names::parts_prefix;

@@ -4,8 +4,11 @@ use cotenant_resp::{Encode, Frame, Request, parse_int};
 
 use crate::backend::{first, int_of, item};
 use crate::buckets::{Effect, Op};
-use crate::call::{SYNTAX_ERROR, kind_for};
+use crate::call::SYNTAX_ERROR;
 use crate::{Backend, Bytes, Call, Error, Kind, Result, Session, encoded};
+
+const NOT_A_FLOAT: &str = "ERR value is not a valid float";
+const FURTHEST_LATITUDE: f64 = 85.051_128_78;
 
 pub(crate) struct Plan {
     ops: Vec<Op>,
@@ -27,6 +30,7 @@ enum Merge {
     Scores,
     /// Each reply is an array of one.
     Joined,
+    Positions,
 }
 
 impl Plan {
@@ -46,7 +50,7 @@ impl Plan {
         };
         let fields = |verb, effect| by_field(call, verb, effect);
         Some(match call.name {
-            name if kind_for(name) != Some(kind) => return None,
+            name if !kind.has(name) => return None,
             "hget" => each("HGET", Read, 1, Merge::One),
             "hmget" => each("HGET", Read, 1, Merge::Each),
             "hexists" => each("HEXISTS", Read, 1, Merge::One),
@@ -78,6 +82,9 @@ impl Plan {
             "zrem" => each("ZREM", Remove, 1, Merge::Sum),
             "zscore" => each("ZSCORE", Read, 1, Merge::Score),
             "zmscore" => each("ZSCORE", Read, 1, Merge::Scores),
+            "geoadd" => add_places(request),
+            "geohash" => each("GEOHASH", Read, 1, Merge::Joined),
+            "geopos" => each("GEOPOS", Read, 1, Merge::Positions),
             _ => return None,
         })
     }
@@ -86,7 +93,7 @@ impl Plan {
         let replies = replies.into_iter().collect::<Result<Vec<_>>>()?;
         let replies = replies.iter().map(|reply| first(reply)).collect::<Result<Vec<_>>>()?;
         let mut out = Vec::new();
-        if matches!(self.merge, Merge::Each | Merge::Scores | Merge::Joined) {
+        if matches!(self.merge, Merge::Each | Merge::Scores | Merge::Joined | Merge::Positions) {
             out.array(replies.len());
         }
         let sum = || replies.iter().copied().map(int_of).sum::<Result<i64>>();
@@ -94,6 +101,14 @@ impl Plan {
             Merge::Sum | Merge::Counter => out.int(sum()?),
             Merge::All => out.int((sum()? == replies.len() as i64).into()),
             Merge::Ok => out.ok(),
+            Merge::Positions => {
+                for reply in &replies {
+                    match [0, 1].map(|at| reply.item(0)?.item(at)?.string()) {
+                        [Some(lon), Some(lat)] => write_position(call, [lon, lat], &mut out),
+                        _ => out.null_array(call.protocol),
+                    }
+                }
+            }
             merge => {
                 for reply in &replies {
                     let reply = if let Merge::Joined = merge { item(*reply, 0)? } else { *reply };
@@ -116,6 +131,11 @@ fn write_value(call: &Call, value: Frame, is_score: bool, out: &mut Bytes) {
         Some(score) if is_score => call.write_score(score, out),
         _ => out.raw(value.raw()),
     }
+}
+
+pub(crate) fn write_position(call: &Call, position: [&[u8]; 2], out: &mut Bytes) {
+    out.array(2);
+    position.iter().for_each(|degrees| call.write_score(degrees, out));
 }
 
 /// `VERB key [options] FIELDS count field...`. Bad options fail alike for each field.
@@ -162,8 +182,8 @@ fn sorted_add(request: Request) -> Result<Plan> {
     if pairs.len() > 2 && has("incr") {
         return Err(Error::reply("ERR INCR option supports a single increment-element pair"));
     }
-    if pairs.len() > 2 && !pairs.iter().step_by(2).all(|score| is_score(score)) {
-        return Err(Error::reply("ERR value is not a valid float"));
+    if pairs.len() > 2 && !pairs.iter().step_by(2).all(|score| parse_score(score).is_some()) {
+        return Err(Error::reply(NOT_A_FLOAT));
     }
     let effect = if flags == usize::from(has("ch")) { Effect::Put } else { Effect::Update };
     let op = |pair| Op { verb: "ZADD", args: [options, pair].concat(), member: flags + 1, effect };
@@ -171,12 +191,35 @@ fn sorted_add(request: Request) -> Result<Plan> {
     Ok(Plan { ops: pairs.chunks(2).map(op).collect(), merge, may_remove: false })
 }
 
+/// As for ZADD, a bad position among several must stop them all.
+fn add_places(request: Request) -> Result<Plan> {
+    let is_flag = |at: &usize| ["nx", "xx", "ch"].iter().any(|flag| request.is(*at, flag));
+    let words: Vec<_> = request.args_from(2).map(Vec::from).collect();
+    let (options, places) = words.split_at((2..request.len()).take_while(is_flag).count());
+    if places.is_empty() || !places.len().is_multiple_of(3) {
+        return Err(Error::reply(SYNTAX_ERROR));
+    }
+    for place in places.chunks(3).filter(|_| places.len() > 3) {
+        let degrees = parse_score(&place[0]).zip(parse_score(&place[1]));
+        let (lon, lat) = degrees.ok_or_else(|| Error::reply(NOT_A_FLOAT))?;
+        if lon.abs() > 180.0 || lat.abs() > FURTHEST_LATITUDE {
+            return Err(Error::Reply(format!(
+                "ERR invalid longitude,latitude pair {lon:.6},{lat:.6}"
+            )));
+        }
+    }
+    let effect = if options.is_empty() { Effect::Put } else { Effect::Update };
+    let member = options.len() + 2;
+    let op = |place| Op { verb: "GEOADD", args: [options, place].concat(), member, effect };
+    Ok(Plan { ops: places.chunks(3).map(op).collect(), merge: Merge::Sum, may_remove: false })
+}
+
 /// A server refuses a number that overflows or underflows.
-fn is_score(text: &[u8]) -> bool {
+pub(crate) fn parse_score(text: &[u8]) -> Option<f64> {
     let mut mantissa = text.iter().take_while(|byte| !matches!(byte, b'e' | b'E'));
     let is_finite_and_not_zero = mantissa.any(|byte| matches!(byte, b'1'..=b'9'));
     let score = str::from_utf8(text).ok().and_then(|text| text.parse::<f64>().ok());
-    score.is_some_and(|it| !it.is_nan() && is_finite_and_not_zero == (it.is_finite() && it != 0.0))
+    score.filter(|it| !it.is_nan() && is_finite_and_not_zero == (it.is_finite() && *it != 0.0))
 }
 
 impl<B: Backend> Session<'_, B> {
@@ -189,7 +232,7 @@ impl<B: Backend> Session<'_, B> {
         for plan in &mut plans {
             let is_ours = |op: &Op| op.args[op.member] == self.names.sentinel;
             if plan.as_ref().is_ok_and(|plan| plan.ops.iter().any(is_ours)) {
-                *plan = Err(Error::Unsupported("That member's name".into()));
+                *plan = Err(Error::reserved_member());
             }
             counts.push(plan.as_ref().map_or(0, |plan| plan.ops.len()));
             plan.iter_mut().for_each(|plan| ops.append(&mut plan.ops));

@@ -140,6 +140,7 @@ impl Volley {
                 (Hash, "hexists" | "hstrlen", 3) => (Read, 2, None),
                 (Hash, "hset", 4) | (Set, "sadd", 3) => (Put, 2, None),
                 (Zset, "zadd", 4) => (Put, 3, None),
+                (Zset, "geoadd", 5) => (Put, 4, None),
                 (Hash, "hdel", 3) | (Set, "srem", 3) | (Zset, "zrem", 3) => (Remove, 2, None),
                 (Hash, "hincrby" | "hincrbyfloat" | "hsetnx", 4) => (Update, 2, None),
                 (Zset, "zincrby", 4) => (Update, 3, None),

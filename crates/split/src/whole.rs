@@ -7,6 +7,7 @@ use cotenant_resp::{Encode, Frame, parse_int};
 use crate::backend::{first, int_of, item, strings_of};
 use crate::buckets::Question;
 use crate::call::CURSOR_MARK;
+use crate::manifest::View;
 use crate::names::Layout;
 use crate::{Backend, Bytes, Call, Error, Kind, Result, Session, digits, encoded};
 
@@ -47,6 +48,25 @@ impl Position {
     }
 }
 
+/// A walk that gives each member once.
+pub(crate) struct Pages {
+    view: View,
+    position: Position,
+    /// Of the current bucket.
+    seen: HashSet<Bytes>,
+    seen_bytes: usize,
+}
+
+impl Pages {
+    pub fn new(view: View) -> Self {
+        Self { view, position: Position::default(), seen: HashSet::new(), seen_bytes: 0 }
+    }
+
+    pub fn held_bytes(&self) -> usize {
+        self.seen_bytes
+    }
+}
+
 impl<B: Backend> Session<'_, B> {
     /// Without the sentinel.
     pub(crate) fn members_in(&self, array: Frame, has_values: bool) -> Result<Vec<Pair>> {
@@ -58,19 +78,29 @@ impl<B: Backend> Session<'_, B> {
         Ok(pairs)
     }
 
-    /// Each member once.
+    /// `None` at the end.
+    pub(crate) async fn next_page(&mut self, pages: &mut Pages) -> Result<Option<Vec<Pair>>> {
+        let Pages { view, position, seen, seen_bytes } = pages;
+        if position.bucket == view.layout.buckets {
+            return Ok(None);
+        } else if position.cursor == 0 {
+            seen.clear();
+            *seen_bytes = 0;
+        }
+        let question = position.question(self.kind, &[b"COUNT".into(), digits(view.page)]);
+        let replies = self.ask(view.layout, &[question]).await?;
+        let mut page = self.members_in(position.advance(&replies[0])?, self.kind != Kind::Set)?;
+        page.retain(|(member, _)| seen.insert(member.clone()));
+        *seen_bytes += page.iter().map(|it| it.0.len() + size_of::<Pair>()).sum::<usize>();
+        Ok(Some(page))
+    }
+
     pub(crate) async fn all_members(&mut self) -> Result<Vec<Pair>> {
-        let view = self.view().await?;
-        let (mut position, mut all, mut bytes) = (Position::default(), Vec::new(), 0);
-        let (options, mut seen) = ([b"COUNT".into(), digits(view.page)], HashSet::new());
-        while position.bucket < view.layout.buckets {
-            if position.cursor == 0 {
-                seen.clear();
-            }
-            let replies = self.ask(view.layout, &[position.question(self.kind, &options)]).await?;
-            let page = self.members_in(position.advance(&replies[0])?, self.kind != Kind::Set)?;
-            bytes += 2 * (replies[0].len() + page.len() * size_of::<Pair>());
-            all.extend(page.into_iter().filter(|(member, _)| seen.insert(member.clone())));
+        let (mut pages, mut all, mut bytes) = (Pages::new(self.view().await?), Vec::new(), 0);
+        while let Some(page) = self.next_page(&mut pages).await? {
+            let size = |(member, value): &Pair| member.len() + value.len() + size_of::<Pair>();
+            bytes += 2 * page.iter().map(size).sum::<usize>();
+            all.extend(page);
             self.backend.keep_going(bytes).await?;
         }
         Ok(all)

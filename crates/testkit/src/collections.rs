@@ -10,14 +10,15 @@ const HASH: &str = "HSET k $m $v|HSET k $m $v $m $v $m $v|HSET k $m $v $m|HMSET 
     HGET k $m|HMGET k $m $m $m|HDEL k $m|HDEL k $m $m|HEXISTS k $m|HSTRLEN k $m|HSETNX k $m $v|\
     HINCRBY k $m $c|HINCRBY k big 9007199254740993|HINCRBYFLOAT k $m 0.5|HINCRBY k $m x|HLEN k|\
     HGETALL k|HKEYS k|HVALS k|HRANDFIELD k|HRANDFIELD k $c|HRANDFIELD k $i WITHVALUES|\
-    HRANDFIELD k x|HSCAN k x|HSCAN k 0 COUNT 0|SADD k $m";
+    HRANDFIELD k x|HSCAN k x|HSCAN k 0 COUNT 0|SADD k $m|SORT k|GEOPOS k $m";
 const FIELD_EXPIRY: &str = "HEXPIREAT k 400000000$n FIELDS 2 $m $m|HEXPIREAT k 1 FIELDS 1 $m|\
     HPEXPIREAT k 400000000$n000 GT FIELDS 1 $m|HEXPIRETIME k FIELDS 3 $m $m $m|\
     HPEXPIRETIME k FIELDS 1 $m|HPERSIST k FIELDS 2 $m $m|HGETEX k EXAT 4000000000 FIELDS 2 $m $m|\
     HSETEX k EXAT 4000000001 FIELDS 2 $m $v $m $v|HSETEX k FXX FIELDS 1 $m $v|HGETDEL k FIELDS 2 $m $m";
 const SET: &str = "SADD k $m|SADD k $m $m $m|SADD k $m $m $m $m|SREM k $m|SREM k $m $m|\
     SISMEMBER k $m|SMISMEMBER k $m $m|SCARD k|SMEMBERS k|SRANDMEMBER k|SRANDMEMBER k $c|\
-    SRANDMEMBER k $i|SPOP k|SPOP k $n|SPOP k -1|HGET k $m";
+    SRANDMEMBER k $i|SPOP k|SPOP k $n|SPOP k -1|HGET k $m|SUNION k|SDIFF k|\
+    SINTERCARD 1 k LIMIT $i|SMOVE k k $m|SORT k|SORT_RO k ALPHA DESC LIMIT $i $c|SORT k LIMIT 1";
 const ZSET: &str = "ZADD k $s $m|ZADD k $s $m $s $m $s $m $s $m $s $m $s $m $s $m $s $m|\
     ZADD k $s $m $s $m $s $m $s $m $s $m $s $m $s $m $s $m $s $m $s $m $s $m $s $m|\
     ZADD k $s $m $s $m $s $m $s $m $s $m $s $m $s $m $s $m $s $m $s $m $s $m $s $m|\
@@ -30,7 +31,22 @@ const ZSET: &str = "ZADD k $s $m|ZADD k $s $m $s $m $s $m $s $m $s $m $s $m $s $
     ZREVRANGEBYSCORE k $b $b WITHSCORES|ZRANGE k 0 1 LIMIT 0 1|ZPOPMIN k|ZPOPMAX k $n|\
     BZPOPMIN k 0.01|BZPOPMAX k -1|ZMPOP 1 k MIN COUNT $n|BZMPOP 1 1 k MAX|ZMPOP 1 k UP|\
     ZREMRANGEBYRANK k $n $n|ZREMRANGEBYRANK k 400 -100|ZREMRANGEBYSCORE k 3.5 (4|\
-    ZRANDMEMBER k|ZRANDMEMBER k $c WITHSCORES|LLEN k";
+    ZRANDMEMBER k|ZRANDMEMBER k $c WITHSCORES|LLEN k|ZUNION 1 k WITHSCORES|ZDIFF 1 k|ZINTERCARD 1 k|\
+    SORT k ALPHA LIMIT $c $n|SORT k BY nosort DESC LIMIT $i $c";
+/// `$p` is a position.
+const GEO: &str = "GEOADD k $p $m|GEOADD k $p $m $p $m $p $m|GEOADD k XX CH $p $m $p $m|\
+    GEOADD k NX $p $m|GEOADD k NX XX $p $m|GEOADD k $p $m 1 86 $m|GEOADD k $p $m x 1 $m|\
+    GEOADD k 181 0 $m|GEOADD k $p $m 1|ZREM k $m|GEOPOS k $m $m $m|GEOPOS k|GEOHASH k $m $m|\
+    GEODIST k $m $m|GEODIST k $m $m KM|GEODIST k $m $m mi|GEODIST k $m $m miles|\
+    GEOSEARCH k FROMLONLAT $p BYRADIUS 1$n km|GEOSEARCH k FROMMEMBER $m BYBOX 2$n 3$n mi DESC|\
+    GEOSEARCH k BYRADIUS 9$n km FROMMEMBER $m COUNT $n WITHCOORD WITHHASH WITHDIST|\
+    GEOSEARCH k FROMLONLAT $p BYRADIUS 500 km COUNT 1$n DESC WITHDIST|GEOSEARCH k FROMMEMBER $m ASC ASC ASC|\
+    GEOSEARCH k FROMLONLAT $p BYRADIUS 9 km ASC COUNT 900 ANY|GEORADIUS k $p 2$n km ASC WITHHASH|\
+    GEORADIUS_RO k $p 15000 m WITHCOORD|GEORADIUSBYMEMBER k $m 40000 ft ASC WITHDIST|\
+    GEORADIUSBYMEMBER_RO k $m 50 km COUNT 3|GEORADIUS k $p -1 km";
+/// For a list whose elements are all numbers.
+const NUMBERS: &str = "RPUSH k $s $i $c|LPUSH k $s|SORT k|SORT k DESC LIMIT $i $c|SORT_RO k LIMIT $c $n|\
+    SORT k ALPHA LIMIT $n 4$n|SORT k LIMIT 0 x|RPOPLPUSH k k";
 /// For a sorted set whose scores are all the same.
 const LEXICAL: &str = "ZADD k 0 $m 0 $m 0 $m 0 $m|ZREM k $m|ZRANGEBYLEX k $l $l|ZLEXCOUNT k $l $l|\
     ZREVRANGEBYLEX k $l $l LIMIT $n $c|ZRANGE k $l $l BYLEX REV|ZRANGE k - + BYLEX LIMIT 1$n$n $n|\
@@ -41,7 +57,9 @@ const LIST: &str = "LPUSH k $v|RPUSH k $v|LPUSH k $m $v $m $v $m $v $m $v $m $v 
     BLMPOP 0 1 k RIGHT|LLEN k|LINDEX k $i|LINDEX k $c|LINDEX k x|LRANGE k $i $i|LRANGE k $c $c|\
     LSET k $i $v|LSET k $c $m|LINSERT k BEFORE $m $v|LINSERT k after $v $m|LINSERT k AT $v $m|\
     LREM k $c $m|LREM k -2 $v|LTRIM k $n -3|LPOS k $v|LPOS k $v RANK $c COUNT $n|\
-    LPOS k $v COUNT 0 MAXLEN $i|LPOS k $m RANK -1 MAXLEN 300|ZCARD k";
+    LPOS k $v COUNT 0 MAXLEN $i|LPOS k $m RANK -1 MAXLEN 300|ZCARD k|RPOPLPUSH k k|\
+    LMOVE k k LEFT RIGHT|LMOVE k k right right|LMOVE k k UP LEFT|BLMOVE k k LEFT RIGHT 0|\
+    BRPOPLPUSH k k 1|SORT k ALPHA LIMIT $i $n|SORT k BY nosort LIMIT $i $c|SORT k BY x DESC LIMIT $n 9";
 const ANY: &str = "TYPE k|EXISTS k|EXPIREAT k 400000000$n|EXPIRETIME k|PERSIST k|GET k|SET k x NX";
 
 pub struct Oracle {
@@ -53,7 +71,7 @@ pub struct Oracle {
 }
 
 impl Oracle {
-    /// `kind` is a type's name, or `lexical`.
+    /// `kind` is a type's name, `lexical`, `geo` or `numbers`.
     pub fn new(private: &Server, kind: &'static str, seed: u64) -> Self {
         let mut clients = [private.client(), private.client()];
         clients[1].run("HELLO 3");
@@ -63,6 +81,8 @@ impl Oracle {
             "set" => &[SET],
             "zset" => &[ZSET],
             "lexical" => &[LEXICAL],
+            "geo" => &[GEO],
+            "numbers" => &[NUMBERS],
             _ => &[LIST],
         };
         let templates = own.iter().chain([&ANY]).flat_map(|list| list.split('|')).collect();
@@ -92,6 +112,7 @@ impl Oracle {
                 "b" => self.pick("-inf (-inf +inf (inf 0 (0 1 (1 3.5 -20 (30.25"),
                 "l" => self.pick("- + [ ( [m1 (m1 [m45 (m5 [m8 (cotenant: [d [~"),
                 "i" => (self.below(1400) - 700).to_string(),
+                "p" => format!("13.{:06} 38.{:06}", self.below(999_999), self.below(999_999)),
                 "n" => self.below(7).to_string(),
                 _ => (self.below(13) - 6).to_string(),
             };
@@ -107,6 +128,8 @@ impl Oracle {
             "set" => ("SADD k", " $m"),
             "zset" => ("ZADD k", " $s $m"),
             "lexical" => ("ZADD k", " 0 $m"),
+            "geo" => ("GEOADD k", " $p $m"),
+            "numbers" => ("RPUSH k", " $i"),
             _ => ("RPUSH k", " $m"),
         };
         let line = self.expand(&format!("{verb}{}", each.repeat(members)));
@@ -127,6 +150,10 @@ impl Oracle {
             return self.check_random(is_resp3, &line, &actual);
         }
         let expected = self.ask(is_resp3, &line);
+        let is_search = verb.starts_with("GEOS") || verb.starts_with("GEOR");
+        let is_unordered =
+            is_search && !["ASC", "DESC", "COUNT"].iter().any(|it| line.contains(it));
+        let verb = if is_unordered { "SMEMBERS" } else { verb };
         assert_eq!(in_order(verb, actual), in_order(verb, expected), "{line}");
     }
 
@@ -155,7 +182,9 @@ impl Oracle {
         let (line, scan, width) = match self.kind {
             "hash" => ("HGETALL k", "HSCAN", 2),
             "set" => ("SMEMBERS k", "SSCAN", 1),
-            "list" => return assert_eq!(run("LRANGE k 0 -1"), self.ask(false, "LRANGE k 0 -1")),
+            "list" | "numbers" => {
+                return assert_eq!(run("LRANGE k 0 -1"), self.ask(false, "LRANGE k 0 -1"));
+            }
             _ => ("ZRANGE k 0 -1 WITHSCORES", "ZSCAN", 2),
         };
         let (verb, expected) = (&line[..line.find(' ').unwrap_or(0)], self.ask(false, line));
@@ -182,7 +211,7 @@ fn flattened(value: &Value) -> Vec<Value> {
 /// Sorts a reply whose order is arbitrary.
 fn in_order(verb: &str, mut reply: Value) -> Value {
     if let (
-        "HGETALL" | "HKEYS" | "HVALS" | "SMEMBERS",
+        "HGETALL" | "HKEYS" | "HVALS" | "SMEMBERS" | "SUNION" | "SDIFF",
         Value::Array(items) | Value::Set(items) | Value::Map(items),
     ) = (verb, &mut reply)
     {

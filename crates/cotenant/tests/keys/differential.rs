@@ -84,6 +84,15 @@ fn each_type_is_like_an_unsplit_key_throughout() {
     });
 }
 
+#[test]
+fn places_are_like_an_unsplit_keys() {
+    let rig = Rig::on_cluster(&[("geo", "placement = 'spread'")]);
+    let mut both = Comparison::new(&rig, "geo");
+    both.compare_during(&rig, 0, "key split geo k --watch 1ms --pace 50");
+    both.compare(200);
+    both.compare_whole();
+}
+
 /// What the job's gateway sends at each step, to the state or to the key.
 const WATCHING: &str = r#""phase":"watching""#;
 const ROUTING: &str = r#""stage":"routed""#;

@@ -26,7 +26,8 @@ fn what_cannot_be_kept_is_an_error_and_the_rest_shows_one_key() {
     rig.gateways[1].split("a");
 
     let lines = "RENAME k j|RENAME events k|COPY k j|COPY events k DB 0 REPLACE|DUMP k|MOVE k 1|\
-                 WATCH k|XLEN k|MSET j 1 k 2|SORT none BY *->m1|BLPOP k j 1";
+                 WATCH k|XLEN k|MSET j 1 k 2|SORT none BY *->m1|BLPOP k j 1|SORT k STORE j|\
+                 SORT k GET j*|GEORADIUS k 0 0 1 m STORE j|LMOVE k j LEFT LEFT|SUNION k j";
     lines.split('|').for_each(|line| is_refused(&mut other, &Vec::from_iter(line.split(' '))));
     is_refused(&mut other, &["EVAL", "return 1", "1", "k"]);
     for call in ["'HGET', 'k', 'm1'", "'DEL', 'k'", "'FLUSHDB'"] {
@@ -97,6 +98,12 @@ fn pipelines_keep_their_order_and_a_point_command_is_one_command() {
         calls("hexists") == before
     });
 
+    eventually("counters in one bucket share a probe", || {
+        let before = calls("hexists");
+        fill(&mut client, "HINCRBY k shared 0", 200);
+        calls("hexists") < before + 20
+    });
+
     let bucket = rig.pool.nodes[0].client().run("KEYS tenant:a@split*:[1-9]?").items()[0].text();
     let moving = rig.pool.begin_move(rig.pool.slot_of(&bucket), 1);
     compare(&mut client, 4);
@@ -127,6 +134,18 @@ fn a_lost_bucket_is_an_error_even_after_a_counter_has_written_to_it() {
         assert_eq!(wrong.len(), lost, "{line}");
         assert!(wrong.iter().all(|reply| reply.error().starts_with("SPLITLOST")), "{line}");
     }
+    // Clients that share probes.
+    let mut crowd = Vec::from_iter((0..20).map(|_| rig.gateways[0].login("a")));
+    let mut failed = 0;
+    for round in 0..100 {
+        let numbered = crowd.iter_mut().zip(20 * round + 1..);
+        numbered.for_each(|(client, n)| client.send(&format!("HINCRBY k m{n} 1")));
+        for reply in crowd.iter_mut().map(Client::read).filter(|reply| *reply != Value::Int(7)) {
+            assert!(reply.error().starts_with("SPLITLOST"));
+            failed += 1;
+        }
+    }
+    assert_eq!(failed, lost);
     assert!(client.run("HLEN k").error().starts_with("SPLITLOST"));
     rig.gateways[0].run("key merge a k").fails_with("has been lost");
     assert_eq!(client.run("DEL k").int(), 1);

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use cotenant_commands::{Action, Command, Keys as KeySpec, glob};
 use cotenant_jobs::keys::split::Stage;
 use cotenant_resp::Request;
-use cotenant_split::{Treatment, is_own_cursor, treatment};
+use cotenant_split::{Treatment, is_own_cursor, is_turn_in_place, treatment};
 use cotenant_tenancy::{DATABASES, Prefix};
 
 use super::{Key, Keys, is_routed};
@@ -56,6 +56,12 @@ impl Misuse {
     }
 }
 
+fn count_keys(command: &Command, request: Request) -> usize {
+    let mut count = 0;
+    command.keys.for_each(request, |_| count += 1);
+    if is_turn_in_place(command.name, request) { 1 } else { count }
+}
+
 impl Keys {
     /// It notes a misuse of a key that is being watched.
     pub(super) fn use_by(
@@ -66,11 +72,8 @@ impl Keys {
         request: Request,
     ) -> Use<'_> {
         let prefix = tenant.prefix(database);
-        let (mut named, mut count) = (Vec::new(), 0);
-        command.keys.for_each(request, |at| {
-            named.extend(self.named(prefix, request.arg(at)));
-            count += 1;
-        });
+        let (mut named, count) = (Vec::new(), count_keys(command, request));
+        command.keys.for_each(request, |at| named.extend(self.named(prefix, request.arg(at))));
         let mut misuse = Misuse::of(command, count, setting).map(Misuse::text);
         for entry in self.0.iter().filter(|(record, _)| record.stage != Stage::Over) {
             if let Some(way) =
@@ -163,8 +166,7 @@ impl RecentUses {
         if command.keys == KeySpec::FIRST && setting == Setting::Plain {
             return;
         }
-        let mut count = 0;
-        command.keys.for_each(request, |_| count += 1);
+        let count = count_keys(command, request);
         let misuse =
             (1..=Self::MOST_KEYS).contains(&count).then(|| Misuse::of(command, count, setting));
         let Some(misuse) = misuse.flatten() else { return };

@@ -309,9 +309,13 @@ impl<B: Backend> Session<'_, B> {
     }
 
     /// A step of a merge. Returns the number of elements in the front and in all, or `None` once
-    /// the front has become the key.
-    pub(crate) async fn gather(&mut self) -> Result<Option<(usize, usize)>> {
+    /// the front has become the key, which only the job may make it. For others, `None` says that
+    /// the merge has been called off.
+    pub(crate) async fn gather(&mut self, is_job: bool) -> Result<Option<(usize, usize)>> {
         let mut held = self.hold().await?;
+        if !is_job && held.view.target.is_none() {
+            return self.release(held, Ok(None)).await;
+        }
         let length = held.segments[1].length;
         let count = if held.is_end(1) { length.min(4 * held.view.page) } else { length };
         let elements = match self.read_part(&held, 1, 0..count).await {
@@ -324,7 +328,7 @@ impl<B: Backend> Session<'_, B> {
             false => held.retire(1),
         }
         let counts = (held.segments[0].length, held.length());
-        if counts.0 < counts.1 || !held.retired.is_empty() {
+        if counts.0 < counts.1 || !held.retired.is_empty() || !is_job {
             return self.release(held, Ok(Some(counts))).await;
         }
         let changes = held.changes.unwrap_or_default();

@@ -101,6 +101,15 @@ impl<B: Backend> Session<'_, B> {
         })
     }
 
+    pub(crate) async fn members_by_rank(
+        &mut self,
+        start: i64,
+        stop: i64,
+        is_down: bool,
+    ) -> Result<Vec<Bytes>> {
+        Ok(self.by_rank(start, stop, is_down).await?.into_iter().map(|it| it.member).collect())
+    }
+
     async fn by_rank(&mut self, start: i64, stop: i64, is_down: bool) -> Result<Vec<Entry>> {
         let count = || if start <= stop { stop.abs_diff(start) as usize + 1 } else { 0 };
         if start >= 0 && stop >= 0 {

@@ -206,8 +206,8 @@ impl<B: Backend> Session<'_, B> {
         self.unlink(&spare).await.map(|()| Phase::Done.into())
     }
 
-    /// A list is moved in place, so there is nothing to catch up with. `target` only keeps pushes
-    /// from making chunks during a merge.
+    /// A list is moved in place, so there is nothing to catch up with. `target` only makes pushes
+    /// help with a merge, where they would make chunks.
     async fn move_elements(&mut self, goal: Goal, view: &View) -> Result<Progress> {
         if view.target.is_some() != (goal == Goal::Whole) {
             let (changes, manifest) = (Changes::default(), self.manifest());
@@ -222,7 +222,7 @@ impl<B: Backend> Session<'_, B> {
             return Ok(Phase::Starting.into());
         }
         let moved = match goal {
-            Goal::Whole => self.gather().await?,
+            Goal::Whole => self.gather(true).await?,
             Goal::Split => {
                 let (front, total) = self.spill(End::Front, 2 * view.page).await?;
                 (front > 2 * view.page).then_some((total - front, total))

@@ -9,17 +9,30 @@ use crate::fixture::{Party, SHAPE, now};
 
 const KINDS: [Kind; 4] = [Kind::Hash, Kind::Set, Kind::Zset, Kind::List];
 
-/// The id of the run in which a sorted set's scores are all the same.
-const LEXICAL: u64 = 30;
-
 #[test]
 fn ranges_by_name_are_like_an_ordinary_keys() {
-    follows_an_ordinary_key(&Server::start(Flavor::Redis8), Kind::Zset, LEXICAL);
+    follows_in(&Server::start(Flavor::Redis8), Kind::Zset, "lexical", 30);
+}
+
+#[test]
+fn places_are_like_an_ordinary_keys() {
+    for (id, flavor) in (31..).zip([Flavor::Redis70, Flavor::Valkey9]) {
+        follows_in(&Server::start(flavor), Kind::Zset, "geo", id);
+    }
+}
+
+#[test]
+fn numbers_are_sorted_like_an_ordinary_keys() {
+    follows_in(&Server::start(Flavor::Redis8), Kind::List, "numbers", 34);
 }
 
 fn follows_an_ordinary_key(pool: &impl Pool, kind: Kind, id: u64) {
+    follows_in(pool, kind, kind.name(), id);
+}
+
+fn follows_in(pool: &impl Pool, kind: Kind, commands: &'static str, id: u64) {
     let private = Server::start(pool.servers()[0].flavor());
-    let mut oracle = Oracle::new(&private, if id == LEXICAL { "lexical" } else { kind.name() }, id);
+    let mut oracle = Oracle::new(&private, commands, id);
     let (mut job, mut parties) =
         (Party::new(pool, kind, id), [0, 1].map(|_| Party::new(pool, kind, id)));
     parties[1].protocol = Protocol::Resp3;

@@ -51,9 +51,14 @@ fn a_lost_bucket_is_an_error_even_after_a_write_to_it() {
             Kind::Zset,
             "*:7",
             "ZSCORE k m#|ZINCRBY k 1 m#",
-            "ZCARD k|ZRANGE k 0 0|ZPOPMIN k|ZRANK k m1",
+            "ZCARD k|ZRANGE k 0 0|ZPOPMIN k|ZRANK k m1|SORT k ALPHA|GEORADIUS k 0 0 1 m",
         ),
-        (Kind::List, "*chunk*:7", "LINDEX k #", "LRANGE k 0 -1|LPOS k none|LREM k 0 none"),
+        (
+            Kind::List,
+            "*chunk*:7",
+            "LINDEX k #",
+            "LRANGE k 0 -1|LPOS k none|LREM k 0 none|SORT k ALPHA",
+        ),
     ];
     for (kind, part, points, wholes) in cases {
         let mut party = split(&server, kind, 600);
@@ -188,6 +193,36 @@ fn racing_parties_pop_each_member_once_while_the_key_is_split_and_merged() {
         let all = results.into_iter().map(|(_, popped)| popped).chain([rest]).flatten();
         let all: Vec<_> = all.filter(|word| word.starts_with('m')).collect();
         assert_eq!((all.len(), BTreeSet::from_iter(&all).len()), (added, added), "{kind:?}");
+    }
+}
+
+#[test]
+fn a_lists_merge_ends_although_more_is_pushed_than_each_step_moves() {
+    let server = Server::start(Flavor::Redis8);
+    let (mut party, mut transfer) =
+        (split(&server, Kind::List, 200), Transfer::new(Goal::Whole, SHAPE));
+    let (mut length, mut steps) = (200, 0);
+    while party.step(&mut transfer).unwrap() != Phase::Done {
+        let elements = Vec::from_iter((length..length + 40).map(|n| format!("m{n}")));
+        length = party.run(&format!("RPUSH k {}", elements.join(" "))).int();
+        steps += 1;
+        assert!(steps < 100, "it has been outrun");
+    }
+    let all = party.run("LRANGE k 0 -1");
+    assert!(all.items().iter().map(Value::text).eq((0..length).map(|n| format!("m{n}"))));
+}
+
+#[test]
+fn a_copy_takes_nothing_from_a_shelf_that_has_been_lost() {
+    for (kind, steps) in [(Kind::Hash, 3), (Kind::Set, 3), (Kind::Hash, 30)] {
+        let server = Server::start(Flavor::Redis8);
+        let (mut party, mut transfer) =
+            (filled(&server, kind, 800), Transfer::new(Goal::Split, SHAPE));
+        (0..steps).for_each(|_| assert_ne!(party.step(&mut transfer), Ok(Phase::Done)));
+        let shelf = server.client().run("KEYS *:1:0:shelf");
+        assert_eq!(server.client().call(&[b"DEL", shelf.items()[0].bytes()]).int(), 1);
+        let failure = (0..100).find_map(|_| party.step(&mut transfer).err());
+        assert_eq!(failure, Some(cotenant_split::Error::Lost));
     }
 }
 
