@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use kafka_protocol::ResponseError::TopicAuthorizationFailed;
+
 use crate::Result;
 use crate::client::Cluster;
 
@@ -22,17 +24,41 @@ impl Default for Retention {
     }
 }
 
+async fn settings(cluster: &Cluster, topic: &str) -> Result<BTreeMap<String, String>> {
+    let names = [
+        "cleanup.policy",
+        "retention.ms",
+        "retention.bytes",
+        "min.compaction.lag.ms",
+        "max.message.bytes",
+    ];
+    Ok(cluster.topic_configs(&[topic], Some(&names)).await?.remove(topic).unwrap_or_default())
+}
+
+/// Those of the source's settings by which it keeps or takes more than Kafka's defaults do.
+/// Copies keep their timestamps, so a shorter retention would delete a backlog as it arrives.
+pub(crate) async fn settings_for_copies(
+    cluster: &Cluster,
+    source: &str,
+) -> Result<BTreeMap<String, String>> {
+    let mut settings = match settings(cluster, source).await {
+        Err(error) if error.code() == Some(TopicAuthorizationFailed) => BTreeMap::new(),
+        settings => settings?,
+    };
+    // -1, for no limit, is not a u64.
+    let exceeds = |value: &str, default| !value.parse::<u64>().is_ok_and(|it| it <= default);
+    settings.retain(|name, value| match name.as_str() {
+        "cleanup.policy" => value == "compact",
+        "retention.ms" => exceeds(value, 7 * 24 * 3_600_000),
+        "max.message.bytes" => exceeds(value, 1_048_588),
+        _ => false,
+    });
+    Ok(settings)
+}
+
 impl Retention {
     pub async fn of(cluster: &Cluster, topic: &str) -> Result<Self> {
-        let names = [
-            "cleanup.policy",
-            "retention.ms",
-            "retention.bytes",
-            "min.compaction.lag.ms",
-            "max.message.bytes",
-        ];
-        let mut configs = cluster.topic_configs(&[topic], Some(&names)).await?;
-        Ok(Self::from_config(&configs.remove(topic).unwrap_or_default()))
+        Ok(Self::from_config(&settings(cluster, topic).await?))
     }
 
     fn from_config(config: &BTreeMap<String, String>) -> Self {

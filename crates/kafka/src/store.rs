@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::checkpoint::{Checkpoint, Note};
-use crate::client::{Cluster, Commit, NewTopic, Producer};
+use crate::client::{Cluster, Commit, NewTopic};
+use crate::pipeline::Output;
 use crate::record::{Compression, Content, Records, now_ms};
-use crate::{Error, Result, SideTopics};
+use crate::{Error, Result};
 
 /// The checkpoint that a commit stands for, or `None` if it has only an offset to go by.
 pub(crate) async fn load(
@@ -18,7 +19,8 @@ pub(crate) async fn load(
         // A tool that moves an offset may carry its metadata along.
         Some(Note::Whole(checkpoint)) => Some(checkpoint).filter(|c| c.offset() == commit.offset),
         Some(Note::Stored { topic, offset }) => {
-            Some(read_stored(cluster, &topic, offset, partition).await?)
+            let (at, checkpoint) = read_stored(cluster, &topic, offset, partition).await?;
+            Some(checkpoint).filter(|c| at > offset || c.offset() == commit.offset)
         }
     })
 }
@@ -35,7 +37,7 @@ async fn read_stored(
     topic: &str,
     offset: i64,
     partition: i32,
-) -> Result<Checkpoint> {
+) -> Result<(i64, Checkpoint)> {
     let key = partition.to_string();
     let gone = || {
         Error::Data(format!(
@@ -52,7 +54,7 @@ async fn read_stored(
         if let Some(record) = slice.records.iter().find(|r| r.key() == Some(key.as_bytes())) {
             let text = String::from_utf8_lossy(record.value().unwrap_or_default());
             let Some(Note::Whole(checkpoint)) = decode(&text, partition)? else { break };
-            return Ok(checkpoint);
+            return Ok((record.offset, checkpoint));
         }
     }
     Err(gone())
@@ -60,23 +62,26 @@ async fn read_stored(
 
 /// Writes encoded checkpoints to the state topic, and returns the notes that point at them.
 pub(crate) async fn write_stored(
-    cluster: &Cluster,
-    producer: &Producer,
-    topics: &SideTopics,
+    output: &Output,
     notes: BTreeMap<i32, String>,
 ) -> Result<BTreeMap<i32, String>> {
+    let (cluster, producer, topics) =
+        (&output.cluster, &output.producer, &output.reader.side_topics);
     let config = [
         ("cleanup.policy", "compact"),
         ("segment.bytes", "16777216"),
         ("max.message.bytes", "8388608"),
     ];
-    let topic = NewTopic {
+    let mut topic = NewTopic {
         name: topics.state.clone(),
         partitions: Some(1),
         replication: topics.replication,
         config: config.map(|(name, value)| (name.into(), value.into())).into(),
     };
-    cluster.ensure_topic(&topic).await?;
+    if cluster.partition_count(&topic.name).await.is_err() {
+        topic.replication = output.replication(topic.replication).await?;
+        cluster.ensure_topic(&topic).await?;
+    }
     let writes = notes.into_iter().map(|(partition, note)| {
         let (key, mut records) = (partition.to_string(), Records::default());
         let content =

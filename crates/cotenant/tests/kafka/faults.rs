@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use cotenant_kafka::Retention;
 use cotenant_kafka::client::{NewTopic, Position};
 use cotenant_testkit::Broker;
 
@@ -104,7 +105,7 @@ fn reading_and_writing_follow_leaders_to_another_broker() {
     let kafka = Kafka::new(&first);
     let route = kafka
         .reader("route", "in")
-        .args("--to out.{tenant} --exactly-once --create-topics --partitions 4 --replication 2");
+        .args("--to out.{tenant} --exactly-once --create-topics --partitions 4");
     // The group's and the transactions' own topics are made now, on the broker that stays.
     kafka.create("early", 1, "");
     kafka.write_one("early", Default::default()).unwrap();
@@ -115,7 +116,7 @@ fn reading_and_writing_follow_leaders_to_another_broker() {
         name: "in".into(),
         partitions: Some(4),
         replication: Some(2),
-        ..NewTopic::default()
+        config: [("retention.ms".into(), "-1".into())].into(),
     };
     until("the cluster has two brokers", || {
         kafka.wait(kafka.cluster.ensure_topic(&source)).is_ok()
@@ -127,6 +128,8 @@ fn reading_and_writing_follow_leaders_to_another_broker() {
         running.until("all is routed", || kafka.lag("in").is_empty());
     };
     flow(&mut load);
+    assert_eq!(kafka.wait(kafka.cluster.replication("out.t0")).unwrap(), 2, "as the source");
+    assert_eq!(kafka.wait(Retention::of(&kafka.cluster, "out.t0")).unwrap().age, None);
     load.send(&kafka, &tenants, 20_000);
     second.kill();
     flow(&mut load);

@@ -163,6 +163,9 @@ fn apply_follows_the_file_touches_only_its_own_and_deletes_only_when_told() {
         log_in("life", "two", 512).is_err()
             && is_denied(session.write_one("life.ours", Content::default()))
     );
+    write("three", "", "produce = 1000000");
+    apply.fails_with("life.ours has the records of a tenant that was removed");
+    config.write("[tenants]");
     let deleting = apply.args("--delete-topics");
     deleting.fails_with("--yes");
     assert!(admin.has("life.ours"));
@@ -217,6 +220,10 @@ fn tenants_added_by_api_get_their_tier_and_lose_access_when_removed() {
     let tenant = log_in("byapi", password.trim(), 512).unwrap();
     tenant.write_one("api.byapi", Content::default()).unwrap();
     assert!(changes(&with_api).is_empty() && changes(&without_api).is_empty());
+
+    admin.create("api.billing", 1, "");
+    *listed.lock().unwrap() = json!({"tenants": [{"id": "billing", "tier": "free"}]});
+    with_api.fails_with("the topic api.billing of tenant billing was not made by cotenant");
 
     *listed.lock().unwrap() = json!({"tenants": []});
     config.write(&text("a-wrong-token-entirely"));

@@ -73,6 +73,17 @@ impl Cluster {
         .await?
     }
 
+    /// How many copies the topic's first partition has.
+    pub async fn replication(&self, topic: &str) -> Result<usize> {
+        let topic = MetadataRequestTopic::default().with_name(Some(topic_name(topic)));
+        let request = MetadataRequest::default()
+            .with_allow_auto_topic_creation(false)
+            .with_topics(Some(vec![topic]));
+        let topics = self.call_any(&request).await?.topics;
+        let first = topics.iter().flat_map(|topic| &topic.partitions).next();
+        Ok(first.map_or(0, |partition| partition.replica_nodes.len()))
+    }
+
     /// The partition count of every topic that this client may see.
     pub async fn list_topics(&self) -> Result<HashMap<String, i32>> {
         let topics = self.persist(|| self.look_up(None)).await?;

@@ -198,10 +198,8 @@ impl<S: Sink> Committer<'_, S> {
         if notes.is_empty() {
             return Ok(true);
         }
-        let (reader, output) = (&self.session.core.reader, &self.session.output);
-        match store::write_stored(&output.cluster, &output.producer, &reader.side_topics, notes)
-            .await
-        {
+        let reader = &self.session.core.reader;
+        match store::write_stored(&self.session.output, notes).await {
             Ok(pointers) => {
                 for (partition, pointer) in pointers {
                     commits.entry(partition).and_modify(|commit| commit.metadata = pointer);

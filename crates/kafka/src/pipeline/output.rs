@@ -1,5 +1,6 @@
 //! What sinks write to Kafka with.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use cotenant_tenancy::TenantId;
@@ -25,7 +26,8 @@ pub struct Output {
     pub reader: Reader,
     /// Part of the pipeline's transaction, if it has one.
     pub producer: Producer,
-    creating: tokio::sync::Mutex<()>,
+    /// The side topics whose retention has been looked at. Held while one is created.
+    kept: tokio::sync::Mutex<HashSet<String>>,
 }
 
 impl Output {
@@ -37,7 +39,7 @@ impl Output {
             cluster: cluster.clone(),
             reader: reader.clone(),
             producer,
-            creating: Default::default(),
+            kept: Default::default(),
         }
     }
 
@@ -82,10 +84,25 @@ impl Output {
         self.write(topic, [(0, marked)]).await
     }
 
+    /// For a new topic. A broker's default is a single copy, so a replicated source has the say.
+    pub(crate) async fn replication(&self, chosen: Option<i16>) -> Result<Option<i16>> {
+        if chosen.is_some() {
+            return Ok(chosen);
+        }
+        let of_source = self.cluster.replication(&self.reader.topic).await?;
+        Ok(i16::try_from(of_source).ok().filter(|copies| *copies > 1))
+    }
+
     /// Makes sure of a topic that keeps its records for good and takes any that the source does.
     pub(super) async fn ensure_kept(&self, name: &str, partitions: i32) -> Result<()> {
-        let _turn = self.creating.lock().await;
+        let mut inspected = self.kept.lock().await;
         if self.cluster.partition_count(name).await.is_ok_and(|count| count >= partitions) {
+            if inspected.insert(name.into())
+                && let Ok(retention) = Retention::of(&self.cluster, name).await
+                && (retention.age.is_some() || retention.bytes.is_some())
+            {
+                tracing::warn!("{name} has a limited retention, so records can be lost from it");
+            }
             return Ok(());
         }
         let source = Retention::of(&self.cluster, &self.reader.topic).await.unwrap_or_default();
@@ -100,7 +117,7 @@ impl Output {
         let topic = NewTopic {
             name: name.into(),
             partitions: Some(partitions),
-            replication: self.reader.side_topics.replication,
+            replication: self.replication(self.reader.side_topics.replication).await?,
             config: config.map(|(name, value)| (name.into(), value.into())).into(),
         };
         self.cluster.ensure_topic(&topic).await.map(drop)

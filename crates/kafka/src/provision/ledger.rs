@@ -20,6 +20,9 @@ pub(super) struct Entry {
     pub version: u32,
     pub tenant: TenantId,
     pub from_api: bool,
+    /// It is a topic that has outlived its tenant.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub orphaned: bool,
     /// The names of the topic settings or quota limits that we set.
     pub settings: Vec<String>,
     /// Kafka does not give credentials back, so this is how a changed password is noticed.

@@ -1,6 +1,6 @@
 //! The difference between what is wanted and what is there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use cotenant_tenancy::TenantId;
 use serde::Serialize;
@@ -9,7 +9,7 @@ use super::ledger::{self, Entry, Fingerprint};
 use super::resource::{Resource, Shape};
 use super::wanted::{self, Want};
 use super::{Options, TenantSpec, admin};
-use crate::client::Cluster;
+use crate::client::{Cluster, NewTopic};
 use crate::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -88,13 +88,25 @@ impl Plan {
         }
         for (resource, want) in wanted {
             let (entry, found) = (ours.remove(&resource), found.get(&resource));
+            if found.is_some()
+                && entry.as_ref().is_some_and(|it| it.orphaned)
+                && !plan.options.adopt
+            {
+                return Err(Error::Settings(format!(
+                    "the topic {resource} has the records of a tenant that was removed: delete it, \
+                     or give it to tenant {} with --adopt",
+                    want.tenant
+                )));
+            }
             if entry.is_some() || found.is_none() || plan.may_adopt(&resource, &want)? {
                 plan.converge(resource, want, entry, found);
             }
         }
+        let ids: HashSet<_> = tenants.iter().map(|tenant| &tenant.id).collect();
         for (resource, entry) in ours {
             if plan.options.api_listed || !entry.from_api {
-                plan.retire(found.get(&resource), resource, entry);
+                let has_tenant = ids.contains(&entry.tenant);
+                plan.retire(found.get(&resource), resource, entry, has_tenant);
             }
         }
         Ok(plan)
@@ -122,15 +134,21 @@ impl Plan {
             resource.kind(),
             want.tenant
         );
-        match resource {
+        let is_routed = |name| self.options.routed_to.iter().any(|to| to.tenant_in(name).is_some());
+        let is_off_limits = match resource {
             _ if self.options.adopt => return Ok(true),
-            Resource::User(_) | Resource::Quota(_) => {
-                return Err(Error::Settings(format!(
-                    "{what}: rename the tenant, or take it over with --adopt"
-                )));
+            Resource::User(_) | Resource::Quota(_) => true,
+            // Whoever chose such a tenant's id has not chosen the topics that it fills in.
+            Resource::Topic(name) => {
+                want.from_api && name.contains(want.tenant.as_str()) && !is_routed(name)
             }
-            _ => self.notes.push(format!("{what}, and is left as it is; --adopt takes it over")),
+            Resource::Acl(_) => false,
+        };
+        if is_off_limits {
+            let advice = "rename the tenant, or take it over with --adopt";
+            return Err(Error::Settings(format!("{what}: {advice}")));
         }
+        self.notes.push(format!("{what}, and is left as it is; --adopt takes it over"));
         Ok(false)
     }
 
@@ -185,6 +203,7 @@ impl Plan {
         let entry = Entry {
             version: ledger::VERSION,
             tenant: want.tenant,
+            orphaned: false,
             from_api: want.from_api || (stays_api && old.as_ref().is_some_and(|old| old.from_api)),
             settings: wanted.into_keys().collect(),
             password: fingerprint,
@@ -206,7 +225,13 @@ impl Plan {
         }
     }
 
-    fn retire(&mut self, found: Option<&Found>, resource: Resource, entry: Entry) {
+    fn retire(
+        &mut self,
+        found: Option<&Found>,
+        resource: Resource,
+        entry: Entry,
+        has_tenant: bool,
+    ) {
         let is_set = |name: &&String| found.is_some_and(|found| found.settings.contains_key(*name));
         let settings: BTreeMap<_, _> =
             entry.settings.iter().filter(is_set).map(|name| (name.clone(), None)).collect();
@@ -214,9 +239,20 @@ impl Plan {
             _ if found.is_none() => None,
             Resource::Topic(_) if self.options.delete_topics => Some(Action::Delete),
             Resource::Topic(_) => {
-                return self.notes.push(format!(
+                self.notes.push(format!(
                     "{resource} is no longer wanted, and is kept; --delete-topics deletes it"
                 ));
+                if !has_tenant && !entry.orphaned {
+                    self.steps.push(Step {
+                        resource,
+                        action: None,
+                        shape: Some(Shape::Topic(NewTopic::default())),
+                        entry: Entry { orphaned: true, ..entry },
+                        settings: BTreeMap::new(),
+                        detail: Vec::new(),
+                    });
+                }
+                return;
             }
             Resource::Quota(_) if settings.is_empty() => None,
             _ => Some(Action::Revoke),

@@ -105,7 +105,9 @@ impl Sink for Batcher {
         let (tenant, cluster) = (delivery.tenant, &delivery.output.cluster);
         let partitions = match cluster.partition_count(&self.to.name).await {
             Err(error) if error.is_missing_topic() && self.create => {
-                Box::pin(cluster.ensure_topic(&self.to)).await?
+                let replication =
+                    Box::pin(delivery.output.replication(self.to.replication)).await?;
+                Box::pin(cluster.ensure_topic(&NewTopic { replication, ..self.to.clone() })).await?
             }
             count => count?,
         };

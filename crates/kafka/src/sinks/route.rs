@@ -7,9 +7,11 @@ use cotenant_tenancy::TenantId;
 use parking_lot::Mutex;
 
 use super::{by_key, large_batches};
-use crate::client::{Cluster, Coalescer, NewTopic};
+use crate::client::{Coalescer, NewTopic};
 use crate::engine::Policy;
 use crate::names::{OWN_PREFIX, collision_key};
+use crate::pipeline::Output;
+use crate::retention::settings_for_copies;
 use crate::{Delivery, Error, Failure, Pace, Reader, Result, Sink, Template, Tenants};
 
 /// Once the limit is reached, topics are not counted again for this long.
@@ -29,6 +31,7 @@ pub struct CreateTopics {
     pub max: usize,
     /// `None` is the broker's default.
     pub partitions: Option<i32>,
+    /// `None` is the source's.
     pub replication: Option<i16>,
 }
 
@@ -57,10 +60,13 @@ impl Route {
 
     async fn create_all(
         &self,
-        cluster: &Cluster,
+        output: &Output,
         create: &CreateTopics,
         wanted: Vec<(String, bool)>,
     ) -> Result<HashMap<(String, bool), Result<bool>>> {
+        let cluster = &output.cluster;
+        let replication = output.replication(create.replication).await?;
+        let config = settings_for_copies(cluster, &output.reader.topic).await?;
         let (mut room, mut existing) = (0, HashMap::new());
         let known_full = self.full_since.lock().is_some_and(|since| since.elapsed() < RECOUNT);
         if !known_full && wanted.iter().any(|(_, declared)| !declared) {
@@ -76,8 +82,8 @@ impl Route {
         let topics = allowed.map(|(name, _)| NewTopic {
             name: name.clone(),
             partitions: create.partitions,
-            replication: create.replication,
-            config: Default::default(),
+            replication,
+            config: config.clone(),
         });
         let topics: Vec<NewTopic> = topics.collect();
         let created = cluster.create_topics(&topics).await?;
@@ -169,7 +175,7 @@ impl Sink for Route {
         let partitions = match (cluster.partition_count(&topic).await, &self.create) {
             (Err(error), Some(create)) if error.is_missing_topic() => {
                 let key = (topic.clone(), delivery.declared);
-                if !Box::pin(self.creations.get(key, |all| self.create_all(cluster, create, all)))
+                if !Box::pin(self.creations.get(key, |all| self.create_all(output, create, all)))
                     .await?
                 {
                     return Err(Failure::Quarantine("topic-limit"));
