@@ -105,8 +105,7 @@ fn outcome(exchange: &Exchange, faults: Faults) -> Outcome<'_> {
     let loses_links = faults.cuts || faults.freezes;
     let watches = matches!(exchange.asked, Asked::Transaction(_, true));
     let is_single = matches!(exchange.asked, Asked::Get(_) | Asked::Append(..));
-    let may_be_refused =
-        faults.slot_moves && (!is_single || faults.moves_called_off || loses_links);
+    let may_be_refused = faults.slot_moves && (!is_single || faults.slots_return || loses_links);
     let (outcome, has_cause) = match exchange.answered_at.and(exchange.replies.last()) {
         None => (Outcome::InDoubt, exchange.is_abandoned || loses_links),
         Some(Value::Error(error)) => match error {

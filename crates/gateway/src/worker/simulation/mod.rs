@@ -45,7 +45,8 @@ struct Faults {
     /// Servers stop for longer than the timeout, and then run what they had been sent.
     freezes: bool,
     slot_moves: bool,
-    moves_called_off: bool,
+    /// Moves are called off, and slots go back to nodes that have had them.
+    slots_return: bool,
     hang_ups: bool,
 }
 
@@ -101,7 +102,7 @@ impl World {
 
     /// The worker hears of a slot's new owner late, as it does from a real cluster.
     fn reshard(&mut self) {
-        self.servers.reshard(&mut self.rng, self.faults.moves_called_off);
+        self.servers.reshard(&mut self.rng, self.faults.slots_return);
         if self.rng.random_ratio(1, 60) {
             let routes = self.worker.routes.keys().next().unwrap();
             self.worker.set_layout(routes, Some(Arc::new(self.servers.layout())));
@@ -154,7 +155,7 @@ fn simulate(seed: u64, outcomes: &mut Outcomes) {
         cuts: rng.random(),
         freezes: rng.random_bool(0.3),
         slot_moves: is_cluster && rng.random_bool(0.9),
-        moves_called_off: rng.random_bool(0.3),
+        slots_return: rng.random(),
         hang_ups: rng.random(),
     };
     let _run = Run(seed, faults);

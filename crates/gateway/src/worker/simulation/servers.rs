@@ -86,19 +86,21 @@ impl Servers {
     }
 
     /// Takes one step in the move of some key's slot.
-    pub fn reshard(&mut self, rng: &mut StdRng, may_call_off: bool) {
+    pub fn reshard(&mut self, rng: &mut StdRng, may_return: bool) {
         let Some(key) = self.data.keys().choose(rng).filter(|_| rng.random_ratio(1, 2)) else {
             return;
         };
         let slot = slot_of(key.as_bytes());
-        let to = (self.owner(slot) + rng.random_range(1..self.ports.len())) % self.ports.len();
+        let hops = if may_return { rng.random_range(1..self.ports.len()) } else { 1 };
+        let to = (self.owner(slot) + hops) % self.ports.len();
+        let may_start = may_return || to != usize::from(slot) / self.slots_each();
         let in_slot = self.data.keys().filter(|key| slot_of(key.as_bytes()) == slot);
         match self.moves.get_mut(&slot) {
-            None if rng.random_ratio(1, 8) => {
+            None if may_start && rng.random_ratio(1, if may_return { 8 } else { 20 }) => {
                 self.moves.insert(slot, Move { to, arrived: BTreeSet::new() });
             }
             None => {}
-            Some(_) if may_call_off && rng.random_ratio(1, 4) => drop(self.moves.remove(&slot)),
+            Some(_) if may_return && rng.random_ratio(1, 5) => drop(self.moves.remove(&slot)),
             Some(under_way) => {
                 match in_slot.filter(|key| !under_way.arrived.contains(*key)).choose(rng) {
                     Some(key) => drop(under_way.arrived.insert(key.clone())),
