@@ -8,6 +8,8 @@ pub enum Growth {
     None,
     /// A full server allows it: it deletes, or changes little.
     Frees,
+    /// A full server allows it, though it can add a key, a consumer or an attribute with each call.
+    Creeps,
     /// By so many quarters of the request's size, and `extra` bytes.
     Sized { extra: u16, quarters: u8 },
     /// By what a new name is longer than the old.
@@ -27,6 +29,7 @@ impl Growth {
         match name {
             "eval" | "evalsha" | "fcall" => Self::Script,
             "rename" | "renamenx" => Self::Renames,
+            "smove" | "xreadgroup" | "xclaim" | "xautoclaim" | "vsetattr" => Self::Creeps,
             _ if !flags.has(Flags::WRITE) => Self::None,
             _ if !flags.has(Flags::DENYOOM) || keys == Keys::None => Self::Frees,
             "setbit" | "setrange" | "bitfield" => Self::Offset,

@@ -177,6 +177,14 @@ impl Account {
         self.bytes_full.get().or(self.keys_full.get())
     }
 
+    /// Whether it is so far past its memory that even what a full server allows must not add more.
+    /// Until then it can drain its queues.
+    pub fn is_swamped(&self) -> bool {
+        let (used, limit) = (self.used().unwrap_or_default().bytes, self.limits().bytes);
+        limit.is_some_and(|limit| used > limit.saturating_add(limit / 4))
+            || self.bytes_full.get().is_some() && self.spare.load(Relaxed) == 0
+    }
+
     /// Whether each of its keys is being kept track of, as it is near a limit.
     pub fn is_watched(&self) -> bool {
         self.ledger.lock().is_some()

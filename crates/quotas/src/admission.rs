@@ -42,6 +42,7 @@ impl Credit {
         let taken = match command.growth {
             Growth::None => return true,
             Growth::Sized { extra, quarters } => self.taken + sized(request, extra, quarters),
+            Growth::Creeps => self.taken + sized(request, 0, 5),
             Growth::Frees => {
                 self.taken += FREEING;
                 return true;
@@ -192,7 +193,13 @@ impl Teller {
             return Err(account.wait());
         }
         self.verdict_lasts_until.update(|until| until.or(Some(now + FRESH)));
-        if charge.grows { Err(Denial::Full(full.cause)) } else { Ok(Some(full)) }
+        if charge.grows || charge.creeps && account.is_swamped() {
+            return Err(Denial::Full(full.cause));
+        }
+        match keys_full.filter(|_| charge.moves_member) {
+            Some(full) => Err(Denial::Full(full.cause)),
+            None => Ok(Some(full)),
+        }
     }
 
     /// Charges the request, which `conclude` must follow. With any credit left, one of any size goes.

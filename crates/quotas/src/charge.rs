@@ -23,6 +23,10 @@ pub struct Charge {
     pub(crate) least_bytes: u64,
     /// It has a command that a full tenant is refused. Scripts are not: their commands are.
     pub(crate) grows: bool,
+    /// It has a command that a full server allows, and that can add to the data all the same.
+    pub(crate) creeps: bool,
+    /// One such can make a key.
+    pub(crate) moves_member: bool,
     pub(crate) flushes: bool,
     /// Strings that it stretches, each with the length that it needs.
     pub(crate) extents: Vec<(u64, u64)>,
@@ -42,6 +46,11 @@ impl Charge {
                 self.amount += sized(request, extra, quarters);
                 self.least_bytes += request.bytes().len() as u64;
                 return self.grows = true;
+            }
+            Growth::Creeps => {
+                self.amount += sized(request, 0, 5);
+                self.moves_member |= command.name == "smove";
+                return self.creeps = true;
             }
             Growth::Renames if lengthens_a_name(request) => {}
             Growth::Copies if stores(command, request) => {
@@ -67,7 +76,7 @@ impl Charge {
     }
 
     pub(crate) fn only_frees(&self) -> bool {
-        !self.grows && self.unknowns.is_empty()
+        !self.grows && !self.creeps && self.unknowns.is_empty()
     }
 }
 

@@ -39,14 +39,27 @@ pub async fn check(config: &Config) -> Findings {
     let mut findings = Findings::default();
     for (name, answer) in answers {
         match answer {
-            Ok(servers) => findings.warnings.extend(of_pool(config, &name, &servers)),
+            Ok(servers) => {
+                findings.warnings.extend(of_room(config, &name, &servers));
+                findings.warnings.extend(of_eviction(&name, &servers));
+            }
             Err(error) => findings.unchecked.push((name, error)),
         }
     }
     findings
 }
 
-fn of_pool(config: &Config, name: &str, servers: &Servers) -> Option<String> {
+/// A server counts its replies against `maxmemory`, and nothing bounds a single one.
+fn of_eviction(name: &str, servers: &Servers) -> Option<String> {
+    let mut shards = servers.layout.primaries().zip(&servers.readings);
+    let (server, _) = shards.find(|(_, reading)| reading.evicts && reading.maxmemory > 0)?;
+    Some(format!(
+        "pool `{name}` evicts on {server}, so one tenant's huge reply or script can cost others \
+         their keys: set maxmemory-policy to noeviction there, and `when_full = \"evict\"` for caches"
+    ))
+}
+
+fn of_room(config: &Config, name: &str, servers: &Servers) -> Option<String> {
     let shards = || servers.layout.primaries().zip(&servers.readings);
     if let Some((server, _)) = shards().find(|(_, reading)| reading.maxmemory == 0) {
         return Some(format!(

@@ -163,7 +163,8 @@ end
 local function check_room(name)
   local growing, listed = GROWING, ',' .. name .. ','
   if not string.find(WRITING, listed, 1, true) then return end
-  if string.find(growing, listed, 1, true) or room == 'overdrawn' and growing ~= ',' then
+  if string.find(growing, listed, 1, true) or room ~= 'full' and growing ~= ','
+    or room == 'swamped' and CREEPING ~= ',' then
     fail('OOM tenant quota exceeded: command not allowed when the tenant is full.')
   end
   room = ''

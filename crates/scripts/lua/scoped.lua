@@ -157,7 +157,7 @@ for publish, shard in pairs({ publish = '', spublish = 'shard' }) do
   end
 end
 
-local SERVER_FIELDS = ' redis_version valkey_version server_name os arch_bits process_id run_id '
+local SERVER_FIELDS = ' redis_version valkey_version server_name os arch_bits process_id '
   .. 'server_time_usec uptime_in_seconds uptime_in_days role maxmemory_policy loading '
 
 function scoped.info(request)
@@ -167,6 +167,8 @@ function scoped.info(request)
     local field = string.match(line, '^([%w_]+):')
     if field == 'redis_mode' or field == 'server_mode' then
       lines[#lines + 1] = field .. ':standalone\r\n'
+    elseif field == 'run_id' then
+      lines[#lines + 1] = 'run_id:' .. redis.sha1hex(string.sub(line, 8)) .. '\r\n'
     elseif string.find(line, '^# %a+$') then
       lines[#lines + 1] = (#lines > 0 and '\r\n' or '') .. line .. '\r\n'
     elseif field and string.find(SERVER_FIELDS, ' ' .. field .. ' ', 1, true) then

@@ -17,6 +17,8 @@ pub enum Room {
     Full,
     /// Not at all. So that it does not stop halfway, one that could is refused any write.
     Overdrawn,
+    /// The same, also for commands that add little with each call.
+    Swamped,
 }
 
 pub struct Context<'a> {
@@ -52,6 +54,7 @@ impl Context<'_> {
                 Room::Enough => b"",
                 Room::Full => b"full",
                 Room::Overdrawn => b"overdrawn",
+                Room::Swamped => b"swamped",
             },
             budget.as_bytes(),
             latest_start.as_bytes(),

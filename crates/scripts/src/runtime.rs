@@ -6,7 +6,7 @@
 use std::sync::LazyLock;
 
 use cotenant_commands::policy::{StringUse, TtlEffect, adds_elements};
-use cotenant_commands::{Command, Flags, Keys, Table};
+use cotenant_commands::{Command, Flags, Growth, Keys, Table};
 
 use crate::instrument::{FREE_GLOBALS, Needs};
 use crate::lua::{Kind, Lexer};
@@ -111,6 +111,7 @@ impl<'a> Runtime<'a> {
             "SPECS" => self.push(&format!("'{}'", self.specs.list())),
             "CONTAINERS" => self.push(&format!("'{}'", self.specs.containers())),
             "GROWING" => self.names(|c| c.growth.is_refused_when_full()),
+            "CREEPING" => self.names(|c| c.growth == Growth::Creeps),
             "WRITING" => self.names(|c| c.flags.has(Flags::WRITE)),
             "NAME_PREFIX" => self.push(&format!("'{}'", self.name_prefix)),
             "IS_TRIAL" => self.push(&self.is_trial.to_string()),

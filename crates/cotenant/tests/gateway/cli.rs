@@ -50,6 +50,8 @@ fn check_warns_of_oversold_and_unbounded_pools_and_does_not_wait_for_silent_ones
     assert!(check(&server.url(), "50mb").starts_with("c.toml is valid"));
     let oversold = "warning: pool `p` is oversold: its tenants' `max_memory` adds up to 120mb";
     assert!(check(&server.url(), "60mb").starts_with(oversold));
+    server.client().ok("CONFIG SET maxmemory-policy volatile-lru");
+    assert!(check(&server.url(), "50mb").starts_with("warning: pool `p` evicts on"));
     let unchecked = check(&format!("redis://{}", silent.local_addr().unwrap()), "60mb");
     assert!(unchecked.starts_with("the memory of pool `p` was not checked: no answer in time"));
 }

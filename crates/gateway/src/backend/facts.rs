@@ -6,6 +6,7 @@ use cotenant_commands::{Reported, Table};
 use cotenant_pools::cause_of;
 use cotenant_resp::{Frame, Frames};
 use cotenant_tenancy::DATABASES;
+use sha2::{Digest, Sha256};
 
 use super::{Commands, Failure, LinkId, Pool, Server, call};
 use crate::exclusive::count_databases;
@@ -29,6 +30,10 @@ pub struct Facts {
 }
 
 impl Facts {
+    /// The run id as a number, which gives none of it away.
+    pub fn run(&self) -> u64 {
+        u64::from_be_bytes(*Sha256::digest(&self.run_id).first_chunk().expect("32 bytes"))
+    }
     /// The inner error says why the server cannot back the pool.
     pub async fn learn(
         link: LinkId,

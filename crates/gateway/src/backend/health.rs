@@ -60,6 +60,9 @@ impl Worker {
             if before.is_some_and(|before| before.run_id != facts.run_id) {
                 server.scripts.note_flushed();
             }
+            if node.run.replace(facts.run()).is_some_and(|before| before != facts.run()) {
+                self.doubt_writes_on(id);
+            }
             for (other, node) in &mut self.nodes {
                 if other == id || (node.facts.is_none() && Arc::ptr_eq(&node.pool, &pool)) {
                     (node.facts, node.table) = (Some(facts.clone()), facts.table.clone());

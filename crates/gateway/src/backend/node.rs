@@ -33,6 +33,8 @@ pub struct Node {
     /// From the last time that it was up, or until then from another node of its pool.
     pub facts: Option<Arc<Facts>>,
     pub table: Arc<Table>,
+    /// Stands for the run of the server that it last reached.
+    pub run: Option<u64>,
     /// Cleared while nothing is routed to it, so that it is not probed either.
     pub(super) is_wanted: bool,
     /// By database and protocol, so that no reply needs translating.
@@ -121,6 +123,7 @@ impl Worker {
             address: (Ipv4Addr::LOCALHOST, 0).into(),
             table: facts.as_ref().map_or(&self.shared.known_commands, |facts| &facts.table).clone(),
             facts,
+            run: None,
             is_replica: false,
             is_wanted: false,
             shared: Vec::new(),

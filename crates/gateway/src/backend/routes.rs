@@ -127,6 +127,9 @@ impl Worker {
             let is_deposed = (layout.as_ref().zip(before.as_ref())).is_none_or(|(now, before)| {
                 now.has_deposed(before, &self.nodes[node].server.endpoint)
             });
+            if is_deposed {
+                self.doubt_writes_on(node);
+            }
             self.leave_node(node, is_deposed.then_some(Layout::GRACE));
         }
         self.routes[id].nodes = nodes;

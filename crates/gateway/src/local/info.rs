@@ -6,6 +6,7 @@ use std::ops::Add;
 use std::rc::Rc;
 
 use cotenant_resp::{Encode, Frames, Request};
+use cotenant_scripts::Sha;
 
 use crate::backend::{Commands, call_node};
 use crate::client::ClientId;
@@ -52,6 +53,14 @@ impl Add for Counts {
     }
 }
 
+/// The server's own goes into the passwords of the users that scripts run as.
+fn masked_run_id(info: &str) -> String {
+    let run_id = info.lines().find_map(|line| line.strip_prefix("run_id:"));
+    run_id
+        .map(|id| format!("run_id:{}", Sha::of(id.as_bytes()).as_bytes().escape_ascii()))
+        .unwrap_or_default()
+}
+
 impl Worker {
     pub(super) fn info(&mut self, id: ClientId, request: Request) -> Result<Answer, Stop> {
         let (scope, max_clients) = (self.scope(id)?, self.directory.limits.max_clients);
@@ -85,8 +94,9 @@ impl Worker {
                 };
                 let own = match name {
                     "Server" => format!(
-                        "redis_mode:standalone\ntcp_port:{port}\ncotenant_version:{}",
-                        env!("CARGO_PKG_VERSION")
+                        "redis_mode:standalone\ntcp_port:{port}\ncotenant_version:{}\n{}",
+                        env!("CARGO_PKG_VERSION"),
+                        if is_bare { String::new() } else { masked_run_id(of_server) }
                     ),
                     "Clients" => format!(
                         "connected_clients:{}\nmaxclients:{max_clients}\nblocked_clients:{}",

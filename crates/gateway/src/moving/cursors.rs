@@ -1,23 +1,17 @@
-//! The cursors of a tenant that has moved.
+//! Cursors across a move, a restart or a failover.
 //!
-//! A cursor from the old server would skip members on the new one, whose hash seed differs. So the
-//! cursors that such a tenant is given carry its placement's epoch, and a scan starts again with
-//! any other. Members then repeat, as SCAN allows. A tenant that has never moved pays nothing.
+//! A cursor from the old server would skip members on the new one, whose hash seed differs. So a
+//! cursor carries its placement's epoch, and for a collection its servers' runs, and a scan starts
+//! again with any other. Members then repeat, as SCAN allows.
 
-use cotenant_commands::{Action, Command, Flags};
+use cotenant_commands::{Action, Command};
 use cotenant_resp::{Encode, Frames, Request, RequestBuf};
 
 use crate::request::walk::Cursor;
-use crate::request::{Stop, Translation};
+use crate::request::{Scope, Stop, Translation};
 use crate::tenant::Tenant;
 
 impl Tenant {
-    /// The commands that must leave the fast path for this.
-    #[inline]
-    pub fn diverted_scans(&self) -> Flags {
-        if self.moving.epoch() > 1 { Flags::CURSOR } else { Flags::default() }
-    }
-
     /// The server's own position for a client's cursor that says nothing of a server.
     pub fn scan_position(&self, cursor: u64) -> u64 {
         match (self.moving.epoch(), Cursor::decode(cursor)) {
@@ -26,7 +20,9 @@ impl Tenant {
             _ => 0,
         }
     }
+}
 
+impl Scope {
     /// `translate` gets the request with the server's own cursor.
     pub fn translate_scan(
         &self,
@@ -34,30 +30,39 @@ impl Tenant {
         request: Request,
         translate: impl FnOnce(Request) -> Result<Translation, Stop>,
     ) -> Result<Translation, Stop> {
-        let at = if command.action == Action::Scan { 1 } else { 2 };
+        let epoch = self.tenant.moving.epoch().max(1);
+        let (at, tag) = match command.action {
+            Action::Scan if epoch == 1 => return translate(request),
+            Action::Scan => (1, epoch),
+            _ => (2, self.runs.wrapping_add(epoch)),
+        };
         let Some(cursor) = number(request.arg(at)) else { return translate(request) };
-        let (position, mut words) =
-            (self.scan_position(cursor).to_string(), Vec::from_iter(request.args_from(0)));
+        let position = match Cursor::decode(cursor) {
+            Some(given) if given.tag_above(tag) == 0 => given.position,
+            None if epoch == 1 => cursor,
+            _ => 0,
+        };
+        let (position, mut words) = (position.to_string(), Vec::from_iter(request.args_from(0)));
         words[at] = position.as_bytes();
-        let (inner, epoch) = (translate(RequestBuf::new(&words).request())?, self.moving.epoch());
+        let inner = translate(RequestBuf::new(&words).request())?;
         Ok(Translation::Shaped(Box::new(move |reply, out| match inner {
-            Translation::Plain => mark_page(reply, epoch, out),
+            Translation::Plain => mark_page(reply, tag, out),
             Translation::Shaped(shape) => {
                 let mut page = Vec::new();
                 shape(reply, &mut page);
-                mark_page(&page, epoch, out);
+                mark_page(&page, tag, out);
             }
         })))
     }
 }
 
 /// Anything but a page with more to come passes unchanged.
-fn mark_page(reply: &[u8], epoch: u64, out: &mut Vec<u8>) {
+fn mark_page(reply: &[u8], tag: u64, out: &mut Vec<u8>) {
     let page = Frames::new(reply).next().and_then(|page| page.item(0).zip(page.item(1)));
     match page.and_then(|(cursor, found)| Some((number(cursor.string()?)?, found))) {
         Some((position @ 1.., found)) => {
             out.array(2);
-            out.bulk(Cursor::encode(position, false, epoch).to_string());
+            out.bulk(Cursor::encode(position, false, tag).to_string());
             out.raw(found.raw());
         }
         _ => out.raw(reply),

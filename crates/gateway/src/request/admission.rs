@@ -38,7 +38,7 @@ impl Worker {
         Allowance {
             requests: if tenant.gates.are_open() { unsampled } else { 0 },
             limits: self.request_limits(Some(tenant)),
-            diverted: tenant.fair.big_keys.diverted() | tenant.diverted_scans(),
+            diverted: tenant.fair.big_keys.diverted() | Flags::CURSOR,
         }
     }
 

@@ -135,6 +135,7 @@ impl LocalTenant {
     pub fn room(&self) -> Room {
         match self.teller.fullness() {
             None => Room::Enough,
+            Some(_) if self.memory.is_swamped() => Room::Swamped,
             Some(fullness) if fullness.is_overdrawn => Room::Overdrawn,
             Some(_) => Room::Full,
         }

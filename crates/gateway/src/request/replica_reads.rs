@@ -26,6 +26,8 @@ pub struct OwnWrites {
     /// Whether it has sent anything but a read since `answered_by`.
     is_unsettled: bool,
     answered_by: Option<Instant>,
+    /// Its server has restarted or been replaced since its last WAIT.
+    pub(super) may_be_lost: bool,
 }
 
 impl OwnWrites {

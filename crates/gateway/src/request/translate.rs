@@ -2,12 +2,14 @@
 
 use std::rc::Rc;
 
-use cotenant_commands::{Action, Command, ForeignName, Keys, Names, rewrite_command, strip_names};
+use cotenant_commands::{
+    Action, Command, Flags, ForeignName, Keys, Names, rewrite_command, strip_names,
+};
 use cotenant_resp::{Encode, Frame, Frames, Protocol, Request, parse_int};
 use cotenant_tenancy::{DATABASES, KeyLayout, Prefix};
 
 use super::{NOT_AN_INTEGER, SYNTAX_ERROR, Stop};
-use crate::backend::Shaper;
+use crate::backend::{NodeId, Shaper};
 use crate::client::ClientId;
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
@@ -23,6 +25,8 @@ pub struct Scope {
     /// How many there are.
     pub databases: u16,
     pub may_restore: bool,
+    /// Changes when one of the tenant's servers restarts or is replaced.
+    pub runs: u64,
 }
 
 /// What becomes of the reply to a translated request.
@@ -66,7 +70,13 @@ impl Worker {
         let facts = self.nodes[tenant.node()].facts.as_ref();
         let may_restore = facts.is_some_and(|facts| facts.checks_payloads);
         let databases = facts.map_or(DATABASES.into(), |facts| facts.databases);
+        let run = |node: &NodeId| self.nodes[*node].run.unwrap_or(0);
+        let runs = match tenant.is_spread() {
+            true => self.routes[tenant.routes].nodes.iter().fold(0, |all, node| all ^ run(node)),
+            false => run(&tenant.node()),
+        };
         Ok(Scope {
+            runs,
             tenant,
             protocol: session.protocol,
             database: session.database,
@@ -100,9 +110,9 @@ impl Scope {
         request: Request,
         out: &mut Vec<u8>,
     ) -> Result<Translation, Stop> {
-        if command.flags.has(self.tenant.diverted_scans()) {
+        if command.flags.has(Flags::CURSOR) {
             let translate = |request: Request| self.translate_as_given(command, request, out);
-            return self.tenant.translate_scan(command, request, translate);
+            return self.translate_scan(command, request, translate);
         }
         self.translate_as_given(command, request, out)
     }

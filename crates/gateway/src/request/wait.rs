@@ -1,6 +1,7 @@
-//! WAIT and WAITAOF for a spread tenant: every shard is asked at once, and the least count stands.
+//! WAIT and WAITAOF where one server cannot answer: for writes that an earlier server took, and
+//! for a spread tenant.
 //!
-//! Each shard waits a short while at a time, so that a client that leaves needs no unblocking.
+//! Every shard is asked at once, and the least count stands. Each waits a short while at a time, so that a client that leaves needs no unblocking.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -11,7 +12,7 @@ use cotenant_tenancy::slots::{SLOTS, tag_for};
 use futures_channel::oneshot;
 
 use super::{Answer, Stop, encoded, single};
-use crate::backend::{Commands, Failure, LinkId, Role, call};
+use crate::backend::{Commands, Failure, LinkId, NodeId, Role, call};
 use crate::client::ClientId;
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
@@ -27,17 +28,31 @@ struct Question {
 }
 
 impl Worker {
+    /// Without a gateway, these clients would have lost their connections.
+    pub fn doubt_writes_on(&mut self, node: NodeId) {
+        for client in self.clients.values_mut() {
+            client.own_writes.may_be_lost |= client.session.tenant.as_ref().is_some_and(|tenant| {
+                tenant.node() == node
+                    || tenant.is_spread() && self.routes[tenant.routes].nodes.contains(&node)
+            });
+        }
+    }
     /// `None` if one node can answer, or say what is wrong with the timeout.
     pub(super) fn wait_on_all_shards(
         &mut self,
         id: ClientId,
         request: Request,
     ) -> Result<Option<Answer>, Stop> {
+        self.require_idle(id)?;
+        if std::mem::take(&mut self.clients[id].own_writes.may_be_lost) {
+            return Err(Stop::error(
+                "ERR backend connection lost: the server was replaced, and earlier writes may be lost",
+            ));
+        }
         let tenant = self.tenant(id)?;
         let timeout =
             parse_int(request.arg(request.len() - 1)).and_then(|ms| u64::try_from(ms).ok());
         let Some(timeout) = timeout.filter(|_| tenant.is_spread()) else { return Ok(None) };
-        self.require_idle(id)?;
         let mut links = Vec::new();
         for node in self.nodes_of(&tenant) {
             match self.tenant_link(&tenant, node, Protocol::Resp2, Role::Errand) {

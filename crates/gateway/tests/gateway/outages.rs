@@ -26,6 +26,33 @@ fn requests_fail_while_the_server_is_away_and_resume_by_themselves() {
 }
 
 #[test]
+fn after_a_restart_wait_vouches_for_no_lost_write_and_a_scan_misses_nothing() {
+    let mut rig = Rig::start();
+    let mut client = rig.login("a");
+    client.pipeline((0..3000).map(|n| vec!["HSET".into(), "h".into(), n.to_string(), "v".into()]));
+    rig.server.client().ok("SAVE");
+    let mut page = client.run("HSCAN h 0 COUNT 1500");
+    client.ok("SET lost v");
+    let shown = client.info("run_id").unwrap();
+    assert!(shown.len() == 40 && Some(&shown) != rig.server.client().info("run_id").as_ref());
+    assert!(client.call(&["EVAL", "return redis.call('INFO')", "0"]).text().contains(&shown));
+
+    rig.server.restart();
+    eventually("service resumes", || client.run("GET lost").is_null());
+    assert!(client.run("WAIT 0 0").error().contains("earlier writes may be lost"));
+    assert_eq!(client.run("WAIT 0 0"), Value::Int(0));
+    let mut seen = std::collections::BTreeSet::new();
+    loop {
+        seen.extend(page.items()[1].items().iter().step_by(2).cloned());
+        match page.items()[0].text().as_str() {
+            "0" => break,
+            cursor => page = client.run(&format!("HSCAN h {cursor} COUNT 500")),
+        }
+    }
+    assert_eq!(seen.len(), 3000);
+}
+
+#[test]
 fn a_write_to_a_frozen_server_is_reported_and_never_sent_again() {
     let mut rig = Rig::with(Flavor::Redis8, "[limits]\nbackend_timeout = '2s'");
     let mut client = rig.login("a");

@@ -132,6 +132,30 @@ fn a_transaction_is_judged_again_at_exec_and_a_script_that_only_deletes_always_r
 }
 
 #[test]
+fn what_a_full_server_allows_cannot_grow_for_ever() {
+    let site = Site::start(Shape::Standalone(Flavor::Redis8), SMALL);
+    let mut client = site.login("t");
+    assert_accepted(&mut client, ["XADD s * f v", "XGROUP CREATE s g 0"].map(words));
+    fill(&mut client);
+    assert_eq!(client.run("XREADGROUP GROUP g c STREAMS s >").items().len(), 1);
+    let before = site.total("used_memory");
+    let consumer = |n: usize| format!("{n}{}", "c".repeat(50_000));
+    let read = |n| words(format!("XREADGROUP GROUP g {} STREAMS s >", consumer(n)));
+    assert!((0..200).any(|n| is_oom(&client.call(&read(n)))));
+    assert!(site.total("used_memory") - before < 2 << 20);
+    let script = "return redis.call('XREADGROUP', 'GROUP', 'g', 'new', 'STREAMS', 's', '>')";
+    assert!(is_oom(&client.call(&["EVAL", script, "0"])));
+    assert_eq!(client.run("DEL s"), Value::Int(1));
+
+    let site = Site::start(Shape::Standalone(Flavor::Redis8), "max_keys = 10");
+    let mut client = site.login("t");
+    assert_accepted(&mut client, (0..100).map(|n| words(format!("SADD s {n}"))));
+    client.pipeline((0..99).map(|n| words(format!("SMOVE s d{n} {n}"))));
+    assert_eq!(client.run("DBSIZE"), Value::Int(10));
+    assert_eq!(client.run("SMOVE s d0 99"), Value::Int(1));
+}
+
+#[test]
 fn at_max_keys_only_new_keys_are_refused() {
     for shape in Shape::SHARED {
         let site = Site::start(shape, "max_keys = 1000");

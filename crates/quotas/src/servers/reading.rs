@@ -29,6 +29,8 @@ pub(crate) struct Reading {
     uncounted: u64,
     not_data: u64,
     pub maxmemory: u64,
+    /// Its policy is not `noeviction`.
+    pub evicts: bool,
     /// It records how often keys are used, in place of when.
     pub counts_frequency: bool,
     /// Some deleted values still take memory.
@@ -58,7 +60,10 @@ impl Reading {
                     self.not_data += number();
                 }
                 "maxmemory" => self.maxmemory = number(),
-                "maxmemory_policy" => self.counts_frequency = value.ends_with("lfu"),
+                "maxmemory_policy" => {
+                    (self.evicts, self.counts_frequency) =
+                        (value != "noeviction", value.ends_with("lfu"));
+                }
                 "lazyfree_pending_objects" => self.is_freeing = number() > 0,
                 "total_commands_processed" => self.commands = number(),
                 "used_cpu_sys" | "used_cpu_user" => {

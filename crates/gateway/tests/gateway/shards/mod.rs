@@ -77,12 +77,13 @@ impl Rig<Replicated> {
     fn fail_over(&self) {
         self.server.nodes[0].wait_for_replica(&self.server.nodes[1]);
         self.server.fail_over_by_hand();
-        let run_id = self.server.nodes[1].client().info("run_id").unwrap();
+        let process = self.server.nodes[1].client().info("process_id").unwrap();
+        let line = format!("process_id:{process}\r\n");
         // One client for each worker.
         for mut client in [self.login(PINNED), self.login(PINNED)] {
             eventually(
                 "the replica has taken over",
-                || matches!(client.run("INFO server"), info @ Value::Bulk(_) if info.text().contains(&run_id)),
+                || matches!(client.run("INFO server"), info @ Value::Bulk(_) if info.text().contains(&line)),
             );
         }
     }
