@@ -101,7 +101,7 @@ pub enum Error {
     Io(#[from] io::Error),
 }
 
-/// A running gateway. Dropping it drains it.
+/// A running gateway. Dropping it closes it.
 pub struct Gateway {
     shared: Arc<Shared>,
     acceptor: Mutex<Option<Acceptor>>,
@@ -176,23 +176,6 @@ impl Gateway {
         Ok(())
     }
 
-    /// Stops accepting, answers the requests that have arrived, and closes every connection.
-    pub fn drain(&self) {
-        self.shared.draining.store(true, Relaxed);
-        drop(self.acceptor.lock().take());
-        self.shared.tell_workers(Worker::begin_drain);
-        let workers = &mut *self.workers.lock();
-        if workers.is_empty() {
-            return;
-        }
-        for worker in workers.drain(..) {
-            // A worker that panicked has reported it.
-            let _ = worker.join();
-        }
-        billing::save_for_the_last_time(&self.shared);
-        self.shared.leave_fleet();
-    }
-
     pub fn is_draining(&self) -> bool {
         self.shared.draining.load(Relaxed)
     }
@@ -256,6 +239,6 @@ impl Gateway {
 
 impl Drop for Gateway {
     fn drop(&mut self) {
-        self.drain();
+        self.close();
     }
 }

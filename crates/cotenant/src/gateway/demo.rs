@@ -76,7 +76,7 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
             _ = terminal_closed.recv() => {}
             () = tokio::time::sleep(duration) => {}
         }
-        gateway.drain();
+        gateway.close();
         Ok(())
     })
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cotenant_testkit::{Client, Flavor, Server, Value, eventually};
+use cotenant_testkit::{Authority, Client, Flavor, Server, Value, eventually, free_port};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::site::{PROGRAM, Site, TOKEN, pool};
@@ -165,9 +165,121 @@ fn an_upgrade_under_load_refuses_no_connection_and_fails_no_request() {
     idle.write(b"MULTI\r\nEXEC\r\n");
     assert_eq!([idle.read(), idle.read()], [Value::ok(), idle.run("GET nothing")]);
     assert!(reader.run("SET k v").error().starts_with("NOPERM"));
-    assert!(listener.is_closed());
+    idle.run("PUBLISH news late");
+    assert_eq!(listener.read().items()[2].text(), "late");
     site.ok("DELETE /tenants/acme/passwords/read-only", serde_json::Value::Null);
     crate::site::assert_revoked(&mut reader);
+}
+
+#[test]
+fn an_upgrade_keeps_listeners_listening_and_serves_tls_until_it_pauses() {
+    let (server, authority) = (Server::start(Flavor::Redis8), Authority::new());
+    let (own, tls_port) = (authority.issue("DNS:localhost,IP:127.0.0.1"), free_port());
+    let mut site = Site::unstarted(&format!(
+        "{}[tenants.acme]\npassword = 'pw'\n[limits]\ndrain_timeout = '2m'\n\
+         [tls]\nlisten = '127.0.0.1:{tls_port}'\ncert_file = {:?}\nkey_file = {:?}",
+        pool("main", &server),
+        own.cert,
+        own.key
+    ));
+    let (mut supervisor, mut program) = (Supervisor::of(&site), Command::new(PROGRAM));
+    program.env("NOTIFY_SOCKET", "notify");
+    site.run(program);
+    let [
+        mut publisher,
+        mut channel,
+        mut pattern,
+        mut tracker,
+        mut redirected,
+        mut target,
+        mut monitor,
+        mut silent,
+        mut waiter,
+    ] = [(); 9].map(|()| site.login("redis://acme:pw@host"));
+    channel.run("SUBSCRIBE news");
+    _ = ["HELLO 3", "PSUBSCRIBE *"].map(|line| pattern.run(line));
+    _ = ["HELLO 3", "CLIENT TRACKING on", "GET cached"].map(|line| tracker.run(line));
+    redirected.ok(&format!(
+        "CLIENT TRACKING on REDIRECT {} BCAST PREFIX cached",
+        target.run("CLIENT ID").int()
+    ));
+    target.run("SUBSCRIBE __redis__:invalidate");
+    silent.send("CLIENT REPLY OFF");
+    waiter.send("BLPOP jobs 0");
+    let mut raw = server.client();
+    eventually("it is blocked", || raw.info("blocked_clients").unwrap() == "1");
+
+    // Pipelined, so that the server can hardly be without messages at any moment.
+    let (is_over, published) = (&AtomicBool::new(false), &AtomicI64::new(0));
+    let hear_all = |client: &mut Client| {
+        let texts = std::iter::repeat_with(|| client.read().items().last().unwrap().text());
+        let heard = texts.take_while(|text| text != "end").zip(0..);
+        heard.inspect(|(text, number): &(_, i64)| assert_eq!(*text, number.to_string())).count()
+    };
+    thread::scope(|scope| {
+        let hearing =
+            [&mut channel, &mut pattern].map(|client| scope.spawn(move || hear_all(client)));
+        scope.spawn(|| {
+            let deadline = Instant::now() + Duration::from_secs(120);
+            while !is_over.load(SeqCst) && Instant::now() < deadline {
+                let first = published.fetch_add(10, SeqCst);
+                publisher.pipeline(
+                    (first..first + 10)
+                        .map(|n| vec!["PUBLISH".into(), "news".into(), n.to_string()]),
+                );
+            }
+            publisher.run("PUBLISH news end");
+        });
+        scope.spawn(|| {
+            let mut secure = Client::connect_tls(tls_port, authority.client_config(None)).unwrap();
+            let mut asked = Instant::now();
+            secure.ok("AUTH acme pw");
+            for count in (1..100_000).take_while(|_| !is_over.load(SeqCst)) {
+                let before = std::mem::replace(&mut asked, Instant::now());
+                secure.send("INCR secure");
+                match secure.try_read() {
+                    Ok(reply) => assert_eq!(reply.int(), count),
+                    // This thread may have stood still for so long.
+                    Err(error) => return assert!(before.elapsed().as_secs() >= 1, "{error}"),
+                }
+                thread::sleep(Duration::from_millis(5));
+            }
+            assert!(secure.is_closed());
+        });
+        eventually("TLS is busy", || raw.run("EXISTS tenant:acme:secure").int() == 1);
+        supervisor.signal(&site, Signal::USR2);
+        supervisor.successor = Pid::from_raw(supervisor.hear("MAINPID=").parse().unwrap());
+        let began = Instant::now();
+        eventually(
+            "the subscriber has been passed, and an idle connection would be closed",
+            || {
+                began.elapsed() > Duration::from_millis(1500)
+                    && raw.run("PUBSUB NUMSUB tenant:acme:news").items()[1].int() == 1
+            },
+        );
+        is_over.store(true, SeqCst);
+        for heard in hearing {
+            assert_eq!(heard.join().unwrap() as i64, published.load(SeqCst));
+        }
+    });
+    assert!(site.process.as_mut().unwrap().wait().success());
+    eventually("all is passed", || site.log().contains("took over"));
+
+    assert!(tracker.read().items()[1].is_null() && target.read().items()[2].is_null());
+    tracker.run("GET cached");
+    monitor.ok("MONITOR");
+    supervisor.upgrade(&site);
+    assert!(tracker.read().items()[1].is_null() && target.read().items()[2].is_null());
+    monitor.send("PING");
+    while monitor.read().text() != "PONG" {}
+    tracker.run("GET cached");
+    silent.write(b"SET cached v\r\nRPUSH jobs one\r\n");
+    assert_eq!(waiter.read().items()[1].text(), "one");
+    assert_eq!(tracker.read().items()[1].items()[0].text(), "cached");
+    assert_eq!(target.read().items()[2].items()[0].text(), "cached");
+    while !monitor.read().text().contains("RPUSH") {}
+    silent.ok("CLIENT REPLY ON");
+    assert_eq!(channel.run("PING").items()[0].text(), "pong");
 }
 
 #[test]

@@ -67,7 +67,7 @@ impl Worker {
         let has_loose_ends = client.own_link.is_some()
             || client.ending.is_some()
             || client.is_closed()
-            || self.drain_deadline.is_some();
+            || self.is_draining();
         if has_loose_ends && client.is_idle() {
             self.settle_idle(id);
         }
@@ -79,13 +79,13 @@ impl Worker {
         if client.is_closed() {
             return self.finished_clients.push(id);
         }
-        if !client.outbox.ready.is_empty() || client.wait != Wait::Input {
+        if !client.outbox.ready.is_empty() {
             return;
         }
         match client.ending {
-            Some(reason) => self.close(id, reason),
-            None if self.is_drained(client) => self.pass_on_or_close(id),
-            None => {}
+            Some(reason) if client.wait == Wait::Input => self.close(id, reason),
+            None if self.is_draining() => self.part_if_due(id),
+            _ => {}
         }
     }
 
@@ -116,7 +116,9 @@ impl Worker {
                 let _ = stream.write(&notice);
             }
         }
+        self.let_go(id, &mut stream, reason);
         drop(stream);
+        let client = &mut self.clients[id];
         client.outbox.abandon();
         (client.input, client.parser) = (Buffer::default(), RequestParser::default());
 

@@ -123,11 +123,13 @@ impl Worker {
         if client.hung_up && client.blocked.is_some() {
             return self.abandon_block(id);
         }
-        if client.wait != Wait::Input {
+        let client = &self.clients[id];
+        if client.wait != Wait::Input && !self.is_to_be_passed(client) {
             self.run_buffered(id);
         }
         let client = &self.clients[id];
-        let is_done = client.ending.is_some() || self.is_drained(client);
+        let is_done =
+            client.ending.is_some() || self.is_drained(client) || self.is_to_be_passed(client);
         if client.readable && !is_done && self.may_read(id) {
             self.read_client(id);
         }

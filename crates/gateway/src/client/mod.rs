@@ -4,6 +4,7 @@ mod closing;
 mod io;
 mod memory;
 mod outbox;
+mod parting;
 mod passing;
 mod session;
 
@@ -75,6 +76,8 @@ pub struct Client {
     pub hung_up: bool,
     /// Set when no more input will be read: close once what has been read is answered.
     pub ending: Option<Reason>,
+    /// Set once a drain has closed its side, while the client has yet to.
+    is_lingering: bool,
     is_runnable: bool,
     is_parked: bool,
     is_unflushed: bool,
@@ -215,6 +218,7 @@ impl Client {
             readable: false,
             hung_up: false,
             ending: None,
+            is_lingering: false,
             is_runnable: false,
             is_parked: false,
             is_unflushed: false,

@@ -2,7 +2,7 @@
 //!
 //! A connection is passed when all that it has started has been answered. What it has sent since is
 //! in its socket or goes with it, so it notices nothing. One that has TLS, or would miss messages
-//! on the way, is closed as in any drain.
+//! on the way, stays until the drain closes it.
 
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
@@ -12,7 +12,8 @@ use cotenant_tenancy::config::Rights;
 use cotenant_tenancy::{PasswordHash, TenantId};
 use serde::{Deserialize, Serialize};
 
-use super::{Client, ClientId, Reason, Replies, Session};
+use super::{Client, ClientId, Reason, Replies, Session, Wait};
+use crate::messaging::Interests;
 use crate::request::Watch;
 use crate::stream::Stream;
 use crate::succession::Bequest;
@@ -30,22 +31,13 @@ pub struct Passport {
     is_resp3: bool,
     database: u8,
     was_watching: bool,
+    replies: Replies,
+    interests: Interests,
     /// Its own, its library's, and that library's version.
     names: [Vec<u8>; 3],
 }
 
 impl Client {
-    fn can_be_passed(&self) -> bool {
-        let session = &self.session;
-        self.stream.as_ref().is_some_and(|stream| !stream.is_tls())
-            && self.ending.is_none()
-            && session.transaction.is_none()
-            && session.subscriptions.is_none()
-            && session.tracking.is_none()
-            && session.replies == Replies::On
-            && !session.is_monitor
-    }
-
     fn passport(&self) -> Passport {
         let session = &self.session;
         Passport {
@@ -58,6 +50,8 @@ impl Client {
             is_resp3: session.protocol == Protocol::Resp3,
             database: session.database,
             was_watching: session.watch != Watch::None,
+            replies: session.replies,
+            interests: Interests::of(session),
             names: [&session.name, &session.library_name, &session.library_version]
                 .map(Clone::clone),
         }
@@ -65,29 +59,62 @@ impl Client {
 }
 
 impl Worker {
-    /// Whether a drain has no more to read from the client.
+    /// If so, nothing more of its input is read or run here.
     #[inline]
-    pub(super) fn is_drained(&self, client: &Client) -> bool {
-        self.drain_deadline.is_some()
-            && (client.is_at_rest()
-                || (client.can_be_passed() && self.shared.heir.lock().is_some()))
+    pub(super) fn is_to_be_passed(&self, client: &Client) -> bool {
+        self.is_draining()
+            && client.stream.as_ref().is_some_and(|stream| !stream.is_tls())
+            && client.ending.is_none()
+            && !client.is_lingering
+            && client.session.transaction.is_none()
+            && self.can_keep_listening(client)
+            && self.shared.heir.lock().is_some()
     }
 
-    /// For an idle client in a drain.
-    pub(super) fn pass_on_or_close(&mut self, id: ClientId) {
-        let (client, heir) = (&mut self.clients[id], self.shared.heir.lock().clone());
-        let heir = heir.filter(|_| client.can_be_passed());
-        let passport = client.passport();
-        let passed = heir.zip(client.stream.as_mut()).and_then(|(heir, stream)| {
-            let socket = stream.socket.as_fd().try_clone_to_owned().ok()?;
-            self.poll.registry().deregister(&mut stream.socket).ok()?;
-            heir.send(Bequest::Client { socket, passport, unread: client.input.unread().to_vec() })
-                .ok()
-        });
-        self.close(id, if passed.is_some() { Reason::PassedOn } else { Reason::Drained });
+    /// A block starts again in the new process. WAIT ends by itself, and an XREAD from `$` times
+    /// out, since it would skip what is added in between.
+    pub(super) fn end_block_to_pass_on(&mut self, id: ClientId) {
+        let client = &self.clients[id];
+        let Some(blocked) = client.blocked.as_ref().filter(|_| self.is_to_be_passed(client)) else {
+            return;
+        };
+        let is_from_now = || blocked.request.request().args_from(1).any(|arg| arg == b"$");
+        match blocked.command.name {
+            "wait" | "waitaof" => {}
+            "xread" if is_from_now() => self.interrupt_block(id),
+            _ => self.restart_block(id),
+        }
     }
 
-    /// `unread` is the start of its next request.
+    /// For an idle client that is to be passed.
+    pub(super) fn pass_on(&mut self, id: ClientId) {
+        let (client, heir) = (&self.clients[id], self.shared.heir.lock().clone());
+        let socket = client.stream.as_ref().map(|it| it.socket.as_fd().try_clone_to_owned());
+        let (Some(heir), Some(Ok(socket))) = (heir, socket) else {
+            return self.close(id, Reason::Drained);
+        };
+        let (passport, unread) = (Box::new(client.passport()), client.input.unread().to_vec());
+        let offer = move || heir.send(Bequest::Client { socket, passport, unread }).is_ok();
+        match client.session.subscriptions {
+            Some(_) => self.send_subscriber_across(id, offer),
+            None => self.close(id, if offer() { Reason::PassedOn } else { Reason::Drained }),
+        }
+    }
+
+    /// For a client that is being closed, and whose socket another process may hold too.
+    pub(super) fn let_go(&mut self, id: ClientId, stream: &mut Stream, reason: Reason) {
+        let was_crossing = self.end_crossing(id);
+        if reason == Reason::PassedOn {
+            let _ = self.poll.registry().deregister(&mut stream.socket);
+        } else if was_crossing {
+            stream.shut_down_writes();
+        }
+        if was_crossing && let Some(heir) = &*self.shared.heir.lock() {
+            let _ = heir.send(Bequest::Release { client: self.clients[id].number });
+        }
+    }
+
+    /// `unread` is what it has sent and has not been run.
     pub fn take_over(&mut self, socket: OwnedFd, passport: Passport, unread: &[u8]) {
         self.catch_up_with_directory();
         let stream = Stream::new(mio::net::TcpStream::from_std(socket.into()), None);
@@ -96,17 +123,20 @@ impl Worker {
         let client = &mut self.clients[id];
         client.number = passport.number;
         client.input.bytes.extend_from_slice(unread);
+        client.wait = Wait::Replies;
         client.session = Session {
             port_tenant: passport.port_tenant,
             credential: passport.credential.and_then(|hash| hash.try_into().ok()),
             rights: if passport.is_read_only { Rights::ReadOnly } else { Rights::Full },
             protocol: if passport.is_resp3 { Protocol::Resp3 } else { Protocol::Resp2 },
             database: passport.database,
+            replies: passport.replies,
             name,
             library_name,
             library_version,
             ..Session::default()
         };
+        self.wake(id);
         let Some(tenant) = passport.tenant else { return };
         let tenant = self.directory.tenants.get(&tenant).cloned();
         let tenant = tenant.filter(|tenant| self.directory.admits(&self.clients[id], tenant));
@@ -117,5 +147,6 @@ impl Worker {
         if passport.was_watching {
             self.clients[id].session.watch = Watch::Broken;
         }
+        self.take_up_interests(id, passport.interests);
     }
 }

@@ -39,7 +39,7 @@ pub struct Session {
 }
 
 /// The state of CLIENT REPLY.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Replies {
     #[default]
     On,

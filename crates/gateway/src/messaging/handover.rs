@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use cotenant_commands::Subscription;
 use cotenant_resp::{Commands, RequestLimits, RequestParser};
+use serde::{Deserialize, Serialize};
 
-use crate::client::{ClientId, Reason};
+use crate::client::{ClientId, Reason, Session};
 use crate::request::Answer;
 use crate::worker::Worker;
 use crate::worker::task::with;
@@ -13,17 +14,32 @@ use crate::worker::task::with;
 const KINDS: [Subscription; 3] =
     [Subscription::Channel, Subscription::Pattern, Subscription::Shard];
 
+#[derive(Serialize, Deserialize)]
 pub struct Listening {
     names: [BTreeSet<Vec<u8>>; 3],
     is_monitor: bool,
+}
+
+impl Listening {
+    pub(super) fn of(session: &Session) -> Self {
+        let names = session.subscriptions.as_ref().map(|own| own.names.clone()).unwrap_or_default();
+        Self { names, is_monitor: session.is_monitor }
+    }
+
+    pub(super) fn is_subscriber(&self) -> bool {
+        !self.names.iter().all(BTreeSet::is_empty)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        !self.is_monitor && !self.is_subscriber()
+    }
 }
 
 impl Worker {
     /// A tracking client is told to drop its cache, and finds a new feed by itself.
     pub fn pause_listening(&mut self, id: ClientId) -> Listening {
         let session = &self.clients[id].session;
-        let names = session.subscriptions.as_ref().map(|own| own.names.clone()).unwrap_or_default();
-        let listening = Listening { names, is_monitor: session.is_monitor };
+        let listening = Listening::of(session);
         if let Some(feed) = session.tracking.as_ref().and_then(|tracking| tracking.feed) {
             self.fail_link(feed, "the tenant has moved");
         }
@@ -34,6 +50,19 @@ impl Worker {
 
     /// The client is busy until its subscriptions are in force, and gets no confirmations.
     pub fn resume_listening(&mut self, id: ClientId, listening: Listening) {
+        let is_subscriber = listening.is_subscriber();
+        let subscribing = self.listen_again(id, listening);
+        if is_subscriber {
+            self.work_or_close(id, subscribing);
+        }
+    }
+
+    /// The result says whether the subscriptions have come into force.
+    pub(super) fn listen_again(
+        &mut self,
+        id: ClientId,
+        listening: Listening,
+    ) -> impl Future<Output = bool> + use<> {
         if listening.is_monitor {
             let _ = self.monitor(id);
         }
@@ -49,19 +78,28 @@ impl Worker {
                 parser.parse(&command.bytes, limits).ok().flatten().expect("it is whole");
             answers.push(self.subscribe(id, kind, true, request));
         }
-        if answers.is_empty() {
-            return;
-        }
-        let ticket = self.clients[id].outbox.reserve();
-        self.answer_in_task(id, ticket, async move {
+        async move {
+            let mut is_in_force = true;
             for answer in answers {
-                let is_in_force = match answer {
+                is_in_force &= match answer {
                     Ok(Answer::Later(task)) => task.await.is_ok(),
                     answer => answer.is_ok(),
                 };
-                if !is_in_force {
-                    with(move |worker| worker.close(id, Reason::BackendLost)).await;
-                }
+            }
+            is_in_force
+        }
+    }
+
+    /// The client is busy until the work ends, and is closed if that fails.
+    pub(super) fn work_or_close(
+        &mut self,
+        id: ClientId,
+        work: impl Future<Output = bool> + 'static,
+    ) {
+        let ticket = self.clients[id].outbox.reserve();
+        self.answer_in_task(id, ticket, async move {
+            if !work.await {
+                with(move |worker| worker.close(id, Reason::BackendLost)).await;
             }
             Vec::new()
         });

@@ -202,6 +202,9 @@ impl Worker {
         else {
             return;
         };
+        if self.hear_marker(from, stored, third) {
+            return;
+        }
         let Some(hub) = self.messaging.hubs.get(&link) else { return };
         let (namespace, channel) =
             (&hub.tenant.namespace, if label == b"pmessage" { third } else { stored });
@@ -247,9 +250,11 @@ impl Worker {
             Subscription::Pattern => frame.bulks(&[b"pmessage", name, matched, payload]),
         }
         for id in topic.subscribers.iter().copied().collect::<Vec<_>>() {
-            frame[0] =
-                if self.clients[id].session.protocol == Protocol::Resp3 { b'>' } else { b'*' };
-            self.push_to(id, &frame);
+            let session = &self.clients[id].session;
+            frame[0] = if session.protocol == Protocol::Resp3 { b'>' } else { b'*' };
+            if !session.subscriptions.as_ref().is_some_and(|own| own.is_early) {
+                self.push_to(id, &frame);
+            }
         }
     }
 

@@ -3,6 +3,7 @@
 mod cluster_events;
 mod cluster_feeds;
 mod cluster_hubs;
+mod crossing;
 mod event_classes;
 mod events;
 mod feeds;
@@ -24,6 +25,7 @@ use cotenant_resp::{Encode, Frame, Request};
 use crate::backend::{LinkId, Role};
 use crate::client::{ClientId, Reason};
 use crate::worker::Worker;
+pub use crossing::Interests;
 pub use event_classes::EventClasses;
 pub use events::{enable_events, quietly};
 pub use hub::{ExtraListeners, settle_messages};
@@ -43,6 +45,8 @@ pub struct Messaging {
     surveys: following::Surveys,
     tracked_bytes: usize,
     monitors: Vec<ClientId>,
+    /// By the client's number.
+    crossings: HashMap<u64, crossing::Crossing>,
 }
 
 impl Worker {

@@ -32,6 +32,8 @@ const FOREIGN_CHANNEL: &str =
 pub struct Subscriptions {
     pub(super) names: [BTreeSet<Vec<u8>>; 3],
     pub bytes: usize,
+    /// Set while the process that this one replaces still delivers the messages.
+    pub(super) is_early: bool,
 }
 
 impl Subscriptions {

@@ -17,7 +17,7 @@ use crate::worker::task::{gather, with};
 const MAX_PREFIXES: usize = 256;
 const MAX_PREFIX_BYTES: usize = 1024;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Tracking {
     pub bcast: bool,
     pub(super) optin: bool,
@@ -25,13 +25,17 @@ pub struct Tracking {
     pub noloop: bool,
     pub(super) prefixes: Vec<Vec<u8>>,
     pub prefix_bytes: usize,
+    #[serde(skip)]
     pub(super) redirect: Option<Redirect>,
     /// CLIENT CACHING has reversed the default for the next command.
     pub(super) caching: bool,
+    #[serde(skip)]
     pub(super) feed: Option<LinkId>,
     /// Set while the client's own link keeps its writes out of its feed, for NOLOOP.
+    #[serde(skip)]
     pub holds_link: bool,
     /// How far a PING has got with waiting for the feed.
+    #[serde(skip)]
     pub(super) catch_up: CatchUp,
 }
 
@@ -206,7 +210,7 @@ fn set_caching(tracking: Option<&mut Tracking>, request: Request) -> Result<Answ
     Answer::ok()
 }
 
-async fn start_tracking(
+pub(super) async fn start_tracking(
     id: ClientId,
     tenant: Arc<Tenant>,
     mut wanted: Tracking,

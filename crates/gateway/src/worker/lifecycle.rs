@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::Worker;
 use crate::client::{ClientId, Reason};
@@ -62,14 +63,15 @@ impl Worker {
         own.map(|(id, _)| id).collect()
     }
 
-    pub fn begin_drain(&mut self) {
+    /// The end of a drain: each client is closed as soon as it is between requests.
+    pub fn make_last_call(&mut self, deadline: Instant) {
         let clients: Vec<_> = self.clients.keys().collect();
         // What has already reached a socket is still served.
         for id in &clients {
             self.clients[*id].readable = true;
             self.advance(*id);
         }
-        self.drain_deadline = Some(self.now + self.directory.limits.drain_timeout);
+        self.drain_deadline = Some(deadline);
         for id in clients {
             self.wake(id);
             self.interrupt_block(id);
@@ -77,12 +79,8 @@ impl Worker {
     }
 
     pub(super) fn has_drained(&self) -> bool {
-        self.drain_deadline.is_some_and(|deadline| {
-            // Other workers' tasks may still have questions for this one.
-            let clients = || self.shared.workers.iter().map(|worker| &worker.clients);
-            let deserted =
-                clients().all(|count| count.load(std::sync::atomic::Ordering::Relaxed) == 0);
-            deserted || self.now >= deadline
-        })
+        // Other workers' tasks may still have questions for this one.
+        self.drain_deadline
+            .is_some_and(|deadline| self.shared.is_deserted() || self.now >= deadline)
     }
 }

@@ -1,3 +1,4 @@
+use std::io::Write;
 use std::net::{TcpListener, TcpStream};
 use std::thread;
 
@@ -77,4 +78,29 @@ fn a_drain_answers_what_has_arrived_and_then_closes() {
     (1..=100).for_each(|n| assert_eq!(writer.read().int(), n));
     assert_eq!(waiter.read(), Value::NullArray);
     assert!(writer.is_closed() && waiter.is_closed());
+}
+
+#[test]
+fn a_client_that_never_pauses_gets_a_reply_to_all_that_a_drain_has_run() {
+    let rig = Rig::with(Flavor::Redis8, "[limits]\ndrain_timeout = '60s'");
+    let mut client = rig.login("a");
+    let (mut socket, mut answered) = (client.stream().try_clone().unwrap(), 0);
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            for _ in 0..20_000 {
+                if socket.write_all(&b"INCR n\r\n".repeat(64)).is_err() {
+                    break;
+                }
+                thread::sleep(std::time::Duration::from_millis(2));
+            }
+        });
+        while let Ok(reply) = client.try_read() {
+            answered += 1;
+            assert_eq!(reply.int(), answered);
+            if answered == 1 {
+                scope.spawn(|| rig.gateway.drain());
+            }
+        }
+    });
+    assert_eq!(rig.server.client().run("GET tenant:a:n").text(), answered.to_string());
 }

@@ -35,7 +35,8 @@ enum Header {
     Listener,
     Start { pools_up: Vec<String> },
     Script { tenant: TenantId, is_named: bool },
-    Client(Passport),
+    Client(Box<Passport>),
+    Release { client: u64 },
 }
 
 pub fn send(mut channel: &UnixStream, message: Message) -> io::Result<()> {
@@ -47,6 +48,9 @@ pub fn send(mut channel: &UnixStream, message: Message) -> io::Result<()> {
         }
         Message::Bequest(Bequest::Client { socket, passport, unread }) => {
             (Header::Client(passport), Some(socket), unread)
+        }
+        Message::Bequest(Bequest::Release { client }) => {
+            (Header::Release { client }, None, Vec::new())
         }
     };
     let header = serde_json::to_vec(&header)?;
@@ -97,6 +101,7 @@ pub fn receive(mut channel: &UnixStream) -> io::Result<Option<Message>> {
             (Header::Client(passport), Some(socket)) => {
                 Message::Bequest(Bequest::Client { socket, passport, unread: bytes })
             }
+            (Header::Release { client }, _) => Message::Bequest(Bequest::Release { client }),
             (Header::Listener | Header::Client(_), None) => continue,
         }));
     }
