@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use crate::Admin;
-use crate::answer::{Answer, Refusal, parse};
+use crate::answer::{Answer, Refusal, parameters, parse};
 use crate::caller::Caller;
 use crate::route::{Readers, Route};
 
@@ -51,15 +51,11 @@ fn no_job() -> Refusal {
 }
 
 async fn list(State(admin): State<Admin>, caller: Caller, RawQuery(query): RawQuery) -> Answer {
-    let only = match query.as_deref().filter(|query| !query.is_empty()) {
-        Some(query) => Some(query.strip_prefix("tenant=").ok_or_else(|| {
-            Refusal::new(StatusCode::BAD_REQUEST, "the only parameter is tenant")
-        })?),
-        None => None,
-    };
+    let [only] = parameters(query, ["tenant"])?;
     let (own, mut jobs) = (caller.tenant(), admin.gateway.jobs().list());
     jobs.retain(|job| {
-        own.is_none_or(|own| *own == job.tenant) && only.is_none_or(|id| id == job.tenant.as_str())
+        own.is_none_or(|own| *own == job.tenant)
+            && only.as_ref().is_none_or(|id| id == job.tenant.as_str())
     });
     Ok(Json(json!({ "jobs": jobs })).into_response())
 }

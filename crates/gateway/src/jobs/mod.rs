@@ -84,11 +84,13 @@ impl Jobs {
         let Some(status) = self.get(id) else { return Ok(None) };
         if status.kind != cotenant_jobs::job::Kind::Migration {
             self.0.change_job(id, |job| job.obey(order, pace)).await?;
-        } else if status.orders.contains(&order) {
-            let registry = Migration::new(self.0.clone(), status.tenant.clone());
-            migration::order(&registry, migration::Order::Abort).await?;
         } else {
-            return Err(Error::Failed("a move can only be cancelled, until it has ended".into()));
+            let order = match order {
+                Order::Pause => migration::Order::Pause,
+                Order::Resume => migration::Order::Resume(pace),
+                Order::Cancel => migration::Order::Abort,
+            };
+            migration::order(&Migration::new(self.0.clone(), status.tenant.clone()), order).await?;
         }
         tracing::info!(job = id, tenant = %status.tenant, ?order, "a job has been given an order");
         Ok(self.get(id))

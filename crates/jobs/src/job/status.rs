@@ -92,6 +92,7 @@ impl Status {
             Phase::Aborted => State::Cancelled,
             Phase::Failed => State::Failed,
             _ if job.is_aborting => State::Cancelling,
+            _ if job.is_paused => State::Paused,
             _ if job.is_at_rest() => State::Waiting,
             _ => State::Running,
         };
@@ -123,9 +124,11 @@ impl Status {
             error: job.obstacle.clone(),
             gateway,
             pace: job.options.pace.percent(),
-            orders: Vec::from_iter(
-                matches!(state, State::Running | State::Waiting).then_some(Order::Cancel),
-            ),
+            orders: match state {
+                State::Running | State::Waiting => vec![Order::Pause, Order::Cancel],
+                State::Paused => vec![Order::Resume, Order::Cancel],
+                _ => Vec::new(),
+            },
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::record::FORMAT;
 use super::{Move, Options, Phase, Place, Progress, Record, Registry, Servers};
-use crate::{Cursor, Error, Result, now_ms};
+use crate::{Cursor, Error, Pace, Result, now_ms};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Order {
@@ -12,6 +12,9 @@ pub enum Order {
         ignore_clients: bool,
     },
     Abort,
+    Pause,
+    /// Perhaps at a new pace.
+    Resume(Option<Pace>),
     /// Ends the grace period of every old copy.
     Purge,
 }
@@ -37,6 +40,7 @@ pub async fn start(host: &impl Registry, to: &Place, options: &Options) -> Resul
             options: options.clone(),
             phase: Phase::Checking,
             is_aborting: false,
+            is_paused: false,
             obstacle: None,
             objections: Vec::new(),
             progress: Progress::default(),
@@ -64,8 +68,16 @@ pub async fn order(host: &impl Registry, order: Order) -> Result<Record> {
             }
             (_, None) => return refuse("no move is under way"),
             (Order::Abort, Some(job)) => job.is_aborting = true,
+            (Order::Pause, Some(job)) => job.is_paused = true,
+            (Order::Resume(Some(_)), Some(job)) if !job.is_paused => {
+                return refuse("pause a move to change its pace");
+            }
+            (Order::Resume(pace), Some(job)) => {
+                (job.is_paused, job.options.pace) = (false, pace.unwrap_or(job.options.pace))
+            }
             (Order::CutOver { max_pause_ms, ignore_clients }, Some(job)) => {
                 max_pause_ms.map_or(Ok(()), require_sane_pause)?;
+                job.is_paused = false;
                 let answered = std::mem::take(&mut job.objections).join("; ");
                 job.obstacle.take_if(|shown| *shown == answered);
                 let options = &mut job.options;

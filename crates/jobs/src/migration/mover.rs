@@ -27,6 +27,7 @@ const LISTED_DIFFERENCES: usize = 10;
 pub(super) enum Stop {
     Error(Error),
     Aborted,
+    Paused,
     /// Changes may have been missed, for this reason.
     VerifyAgain(&'static str),
 }
@@ -199,8 +200,8 @@ impl<'a, H: Gateways> Mover<'a, H> {
         self.look_for_bypass(observed.strays).await?;
         self.collected_at = Instant::now();
 
-        if self.stored().is_none_or(|stored| stored.is_aborting) {
-            return Err(Stop::Aborted);
+        if self.stored().filter(|stored| !stored.is_aborting).ok_or(Stop::Aborted)?.is_paused {
+            return Err(Stop::Paused);
         }
         if self.watch.backlog.is_incomplete && self.job.phase > Phase::Copying {
             return Err(Stop::VerifyAgain(
@@ -246,9 +247,10 @@ pub(super) async fn save(
         let stored = record.latest.as_mut().filter(|stored| stored.number == job.number);
         let stored =
             stored.ok_or_else(|| Error::Unavailable("the move's record is gone".into()))?;
-        let (options, is_aborting) = (stored.options.clone(), stored.is_aborting);
+        let (options, Move { is_aborting, is_paused, .. }) =
+            (stored.options.clone(), stored.clone());
         let objections = std::mem::take(&mut stored.objections);
-        *stored = Move { options, is_aborting, objections, ..job.clone() };
+        *stored = Move { options, is_aborting, is_paused, objections, ..job.clone() };
         also(record);
         record.latest.iter_mut().for_each(Move::show_objections);
         Ok(())

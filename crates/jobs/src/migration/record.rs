@@ -42,7 +42,11 @@ impl Record {
 
     /// Whether some gateway should `run` the tenant's job now.
     pub fn has_work(&self) -> bool {
-        self.under_way().is_some() || self.old_copies.iter().any(OldCopy::is_due)
+        match self.under_way() {
+            // A gateway may have died in it, and have left the tenant held or switched.
+            Some(job) => !job.is_paused || job.is_aborting || job.phase == Phase::CuttingOver,
+            None => self.old_copies.iter().any(OldCopy::is_due),
+        }
     }
 }
 
@@ -82,6 +86,9 @@ pub struct Move {
     pub phase: Phase,
     /// The operator has asked for that.
     pub is_aborting: bool,
+    /// Nothing runs and nothing is journalled. It goes on as after a crash.
+    #[serde(default)]
+    pub is_paused: bool,
     /// Why it is not getting on, or has failed.
     pub obstacle: Option<String>,
     /// Why it will not cut over by itself. Only the operator's word clears them.

@@ -35,6 +35,7 @@ async fn carry_out(host: &impl Gateways, mut job: Move) -> Result<()> {
     let outcome = match host.place().await? {
         place if place == job.to => Ok(()),
         _ if job.is_aborting => Err(Stop::Aborted),
+        _ if job.is_paused => Err(Stop::Paused),
         place if place != job.from => {
             Err(Error::Failed("the tenant has been placed elsewhere".into()).into())
         }
@@ -53,6 +54,10 @@ async fn carry_out(host: &impl Gateways, mut job: Move) -> Result<()> {
         _ if has_switched => (Phase::Done, None),
         Err(Stop::Aborted) => (Phase::Aborted, None),
         Err(Stop::Error(Error::Failed(why))) => (Phase::Failed, Some(why)),
+        Err(Stop::Paused) => {
+            (job.phase, job.obstacle) = (job.phase.min(Phase::Verifying), None);
+            return save(host, &job, |_| ()).await;
+        }
         interrupted => {
             let error = match interrupted {
                 Err(Stop::Error(error)) => error,
@@ -150,11 +155,13 @@ async fn unless_aborted<T>(
     work: impl Future<Output = Result<T>>,
 ) -> Result<T, Stop> {
     let is_aborting = || host.record().under_way().is_none_or(|it| it.is_aborting);
+    let is_paused = || host.record().under_way().is_some_and(|it| it.is_paused);
     tokio::select! {
-        biased;
-        () = until(is_aborting) => Err(Stop::Aborted),
-        done = work => Ok(done?),
-    }
+            biased;
+            () = until(is_aborting) => Err(Stop::Aborted),
+            () = until(is_paused) => Err(Stop::Paused),
+    done = work => Ok(done?),
+        }
 }
 
 async fn verify_and_cut_over(mover: &mut Mover<'_, impl Gateways>) -> Result<(), Stop> {
