@@ -95,7 +95,7 @@ impl Monitor {
 }
 
 fn now_ms() -> u64 {
-    unix_ms(SystemTime::now())
+    cotenant_jobs::now_ms().unsigned_abs()
 }
 
 fn unix_ms(time: SystemTime) -> u64 {

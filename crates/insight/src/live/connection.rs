@@ -1,9 +1,15 @@
 //! A control connection, on which each command of a pipeline may fail alone.
 
+use std::io::{ErrorKind, Write};
+use std::net::{TcpStream, ToSocketAddrs};
 use std::time::Duration;
 
 use cotenant_tenancy::Secret;
-use redis::{IntoConnectionInfo, RedisConnectionInfo, Value};
+use cotenant_tls::Connector;
+use redis::{IntoConnectionInfo, RedisConnectionInfo, RedisResult, Value};
+use rustls::{ClientConnection, StreamOwned};
+
+use super::target::split_address;
 
 use super::{Fields, Target};
 use crate::Error;
@@ -74,25 +80,56 @@ impl Reply {
 
 pub struct Connection {
     pub address: String,
-    link: redis::Connection,
+    link: Link,
     queued: Vec<u8>,
     queued_commands: usize,
 }
 
+enum Link {
+    Library(Box<redis::Connection>),
+    /// The library cannot check a server's certificate in all the ways that a pool can.
+    OwnTls(Box<(StreamOwned<ClientConnection, TcpStream>, redis::Parser)>),
+}
+
+impl Link {
+    fn open(target: &Target, address: &str) -> RedisResult<Self> {
+        if let Some((tls, (host, port))) = target.pool_tls.as_ref().zip(split_address(address)) {
+            let mut socket = Err(ErrorKind::AddrNotAvailable.into());
+            for at in (host, port).to_socket_addrs()? {
+                socket = socket.or_else(|_| TcpStream::connect_timeout(&at, TIMEOUT));
+            }
+            let socket = socket?;
+            socket.set_read_timeout(Some(TIMEOUT))?;
+            socket.set_write_timeout(Some(TIMEOUT))?;
+            socket.set_nodelay(true)?;
+            let stream = StreamOwned::new(Connector::start(tls).session(host)?, socket);
+            return Ok(Self::OwnTls(Box::new((stream, redis::Parser::new()))));
+        }
+        let settings = RedisConnectionInfo::default().set_skip_set_lib_name();
+        let info = target.socket(address).into_connection_info()?.set_redis_settings(settings);
+        let link = redis::Client::open(info)?.get_connection_with_timeout(TIMEOUT)?;
+        link.set_read_timeout(Some(TIMEOUT))?;
+        link.set_write_timeout(Some(TIMEOUT)).map(|()| Self::Library(Box::new(link)))
+    }
+
+    fn exchange(&mut self, bytes: &[u8], count: usize) -> RedisResult<Vec<Reply>> {
+        match self {
+            Self::Library(link) => {
+                link.send_packed_command(bytes)?;
+                (0..count).map(|_| link.recv_response().map(Reply)).collect()
+            }
+            Self::OwnTls(link) => {
+                let (stream, parser) = &mut **link;
+                stream.write_all(bytes).and_then(|()| stream.flush())?;
+                (0..count).map(|_| parser.parse_value(&mut *stream).map(Reply)).collect()
+            }
+        }
+    }
+}
+
 impl Connection {
     pub fn open(target: &Target, address: &str) -> Result<Self, Error> {
-        let connect = || {
-            let settings = RedisConnectionInfo::default().set_skip_set_lib_name();
-            let info = target.socket(address).into_connection_info()?.set_redis_settings(settings);
-            let client = match target.certificates.clone() {
-                Some(certificates) => redis::Client::build_with_tls(info, certificates),
-                None => redis::Client::open(info),
-            };
-            let link = client?.get_connection_with_timeout(TIMEOUT)?;
-            link.set_read_timeout(Some(TIMEOUT))?;
-            link.set_write_timeout(Some(TIMEOUT)).map(|()| link)
-        };
-        let link = connect().map_err(|error| lost(address, error))?;
+        let link = Link::open(target, address).map_err(|error| lost(address, error))?;
         let mut connection =
             Self { address: address.into(), link, queued: Vec::new(), queued_commands: 0 };
         connection.log_in(target)?;
@@ -150,9 +187,7 @@ impl Connection {
     pub fn exchange(&mut self) -> Result<Vec<Reply>, Error> {
         let (bytes, count) =
             (std::mem::take(&mut self.queued), std::mem::take(&mut self.queued_commands));
-        (self.link.send_packed_command(&bytes))
-            .and_then(|()| (0..count).map(|_| self.link.recv_response().map(Reply)).collect())
-            .map_err(|error| lost(&self.address, error))
+        self.link.exchange(&bytes, count).map_err(|error| lost(&self.address, error))
     }
 
     /// The reply, or the server's refusal.

@@ -4,9 +4,9 @@ use std::env;
 use std::str::FromStr;
 
 use cotenant_tenancy::Secret;
-use cotenant_tenancy::config::{ClientTls, PemFile};
+use cotenant_tenancy::config::ClientTls;
 use percent_encoding::percent_decode_str;
-use redis::{ClientTlsConfig, ConnectionAddr, IntoConnectionInfo, TlsCertificates};
+use redis::{ConnectionAddr, IntoConnectionInfo};
 
 use crate::Error;
 use crate::text::shell_word;
@@ -16,8 +16,8 @@ pub struct Target {
     /// `host:port`, or the path of a Unix socket.
     pub address: String,
     pub tls: bool,
-    /// Without them, the system's authorities are trusted and no certificate is shown.
-    pub certificates: Option<TlsCertificates>,
+    /// Without it, the system's authorities are trusted and no certificate is shown.
+    pub pool_tls: Option<ClientTls>,
     pub username: Option<String>,
     pub password: Option<Secret>,
     /// Which of a Sentinel's primaries is meant.
@@ -63,7 +63,7 @@ impl FromStr for Target {
         Ok(Self {
             address,
             tls,
-            certificates: None,
+            pool_tls: None,
             username: login.username().map(String::from),
             password: password.map(Secret::new),
             master: query("master"),
@@ -83,18 +83,6 @@ pub(crate) fn split_address(address: &str) -> Option<(&str, u16)> {
 }
 
 impl Target {
-    /// Those that a pool's settings name.
-    pub fn certificates(tls: &ClientTls) -> Result<TlsCertificates, String> {
-        let read = |file: &PemFile| {
-            let problem = |error| file.problem(format!("cannot be read: {error}")).message;
-            std::fs::read(&file.path).map_err(problem)
-        };
-        let own = tls.own.as_ref().map(|own| -> Result<_, String> {
-            Ok(ClientTlsConfig { client_cert: read(&own.cert)?, client_key: read(&own.key)? })
-        });
-        let root_cert = tls.ca.as_ref().map(read).transpose()?;
-        Ok(TlsCertificates { client_tls: own.transpose()?, root_cert })
-    }
     pub(crate) fn socket(&self, address: &str) -> ConnectionAddr {
         match split_address(address) {
             Some((host, port)) if self.tls => ConnectionAddr::TcpTls {

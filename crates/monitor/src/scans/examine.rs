@@ -102,11 +102,11 @@ pub async fn examine(gateway: &Gateway, pool: &Pool) -> Result<Examination, Stri
 async fn targets(pool: &Pool) -> Result<Vec<Target>, String> {
     let layout = pool.layout().await.map_err(|error| error.to_string())?;
     let settings = &pool.settings;
-    let certificates = settings.tls.as_ref().map(Target::certificates).transpose()?;
+
     let target = |address: String| Target {
         address,
         tls: settings.tls.is_some(),
-        certificates: certificates.clone(),
+        pool_tls: settings.tls.clone(),
         username: settings.username.clone(),
         password: settings.password.clone(),
         master: None,
