@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use cotenant_tenancy::TenantId;
 use cotenant_tenancy::config::Config;
@@ -54,7 +54,7 @@ impl Acceptor {
         config: &Config,
         inherited: Vec<std::net::TcpListener>,
     ) -> Result<Self, Error> {
-        room_for_clients();
+        room_for_clients(&shared);
         let poll = Poll::new()?;
         let (registry, stop) = (poll.registry().try_clone()?, Waker::new(poll.registry(), STOP)?);
         let (ports, poll, inherited) = (Ports::default(), Some(poll), inherited.into());
@@ -68,7 +68,8 @@ impl Acceptor {
 
     pub fn open(&mut self) -> io::Result<()> {
         let Some(poll) = self.poll.take() else { return Ok(()) };
-        let (ports, shared, room) = (self.ports.clone(), self.shared.clone(), room_for_clients());
+        let (ports, shared, room) =
+            (self.ports.clone(), self.shared.clone(), room_for_clients(&self.shared));
         let thread = thread::Builder::new().name("acceptor".into());
         self.thread = Some(thread.spawn(move || run(poll, &ports, &shared, room))?);
         Ok(())
@@ -161,17 +162,22 @@ pub fn listen_on(
     Ok(socket.into())
 }
 
-/// Raises the limit on open files, and keeps a fifth of it for backend links.
-fn room_for_clients() -> usize {
+/// Raises the limit on open files. It keeps some for the gateway's own work, and a fifth of the
+/// rest for backend links.
+fn room_for_clients(shared: &Shared) -> usize {
+    let own = 48 + 8 * shared.workers.len();
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize / 5 * 4)
+    getrlimit(Resource::Nofile)
+        .current
+        .map_or(usize::MAX, |files| ((files as usize).saturating_sub(own) / 5 * 4).max(1))
 }
 
 fn run(mut poll: Poll, ports: &Ports, shared: &Shared, room: usize) {
     let mut events = Events::with_capacity(256);
     // Ports with connections left waiting, for which no further event will come.
     let (mut ready, mut timeout) = (Vec::new(), None);
+    let [mut failures, mut refusals] = [Complaints(None), Complaints(None)];
     loop {
         if poll.poll(&mut events, timeout).is_err() {
             continue;
@@ -184,8 +190,10 @@ fn run(mut poll: Poll, ports: &Ports, shared: &Shared, room: usize) {
         let (ports, mut pause) = (ports.lock(), Duration::ZERO);
         ready.retain(|token| {
             let Some(port) = ports.get(token) else { return false };
-            accept_some(port, shared, most).unwrap_or_else(|error| {
-                tracing::warn!(%error, address = %port.address, "cannot accept a connection");
+            accept_some(port, shared, most, &mut refusals).unwrap_or_else(|error| {
+                if failures.is_due() {
+                    tracing::warn!(%error, address = %port.address, "cannot accept a connection");
+                }
                 pause = Duration::from_millis(250);
                 true
             })
@@ -197,11 +205,33 @@ fn run(mut poll: Poll, ports: &Ports, shared: &Shared, room: usize) {
     }
 }
 
+/// Keeps a flood of connections from flooding the log.
+struct Complaints(Option<Instant>);
+
+impl Complaints {
+    fn is_due(&mut self) -> bool {
+        self.0.take_if(|last| last.elapsed() > Duration::from_secs(10));
+        self.0.is_none() && self.0.replace(Instant::now()).is_none()
+    }
+}
+
 /// Whether more may be waiting.
-fn accept_some(port: &Port, shared: &Shared, most: usize) -> io::Result<bool> {
+fn accept_some(
+    port: &Port,
+    shared: &Shared,
+    most: usize,
+    refusals: &mut Complaints,
+) -> io::Result<bool> {
     for _ in 0..128 {
         match port.listener.accept() {
-            Ok((stream, peer)) => hand_over(stream, peer, port, shared, most),
+            Ok((stream, peer)) => {
+                if !hand_over(stream, peer, port, shared, most) && refusals.is_due() {
+                    tracing::warn!(
+                        most,
+                        "refusing connections: raise `max_clients` or the open-file limit"
+                    );
+                }
+            }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(false),
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
             Err(error) => return Err(error),
@@ -210,7 +240,14 @@ fn accept_some(port: &Port, shared: &Shared, most: usize) -> io::Result<bool> {
     Ok(true)
 }
 
-fn hand_over(mut stream: TcpStream, peer: SocketAddr, port: &Port, shared: &Shared, most: usize) {
+/// False if there is no room for it.
+fn hand_over(
+    mut stream: TcpStream,
+    peer: SocketAddr,
+    port: &Port,
+    shared: &Shared,
+    most: usize,
+) -> bool {
     let loads = shared.workers.iter().map(|worker| worker.clients.load(Relaxed)).zip(0..);
     let total: usize = loads.clone().map(|(clients, _)| clients).sum();
     match loads.min_by_key(|(clients, _)| *clients) {
@@ -223,12 +260,14 @@ fn hand_over(mut stream: TcpStream, peer: SocketAddr, port: &Port, shared: &Shar
                     worker.adopt(Stream::new(stream, None), peer, tenant, None)
                 }),
             }
+            true
         }
         _ => {
             shared.count_disconnect(Reason::TooManyClients);
             if port.tls.is_none() {
                 let _ = stream.write(b"-ERR max number of clients reached\r\n");
             }
+            false
         }
     }
 }

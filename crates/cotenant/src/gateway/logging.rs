@@ -31,7 +31,8 @@ enum Format {
 impl Flags {
     pub fn install(&self) {
         let logs = tracing_subscriber::fmt().with_writer(io::stderr).with_target(false);
-        let logs = logs.with_max_level(self.log_level);
+        // Reporting a line that cannot be written, as on a full disk, would panic.
+        let logs = logs.with_max_level(self.log_level).log_internal_errors(false);
         match self.log_format {
             Format::Text => logs.init(),
             Format::Json => logs.json().flatten_event(true).init(),

@@ -118,6 +118,8 @@ pub fn run(path: &Path) -> anyhow::Result<()> {
 async fn serve(path: &Path, activated: Vec<TcpListener>) -> anyhow::Result<()> {
     let (mut stop, mut hang_up) = (StopSignals::install()?, signal(SignalKind::hangup())?);
     let mut upgrade = signal(SignalKind::user_defined2())?;
+    // Unless it is handled, a write past the limit on file sizes ends the process.
+    let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
     let (predecessor, inherited) = Predecessor::meet()?.unzip();
     let config = Config::load(path)?;
     config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
