@@ -29,6 +29,8 @@ pub enum Command {
         logging: logging::Flags,
     },
     /// Validate a configuration file, and compare its quotas with its servers' memory
+    ///
+    /// It sees only the file's tenants. `reload` also checks the file against those added by API.
     Check {
         #[command(flatten)]
         file: ConfigFlag,
@@ -78,6 +80,13 @@ pub fn run(command: Command) -> anyhow::Result<ExitCode> {
             config.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
             if !offline {
                 check_memory(&config)?;
+                if config.admin.is_some()
+                    && config.state.dir.as_ref().is_some_and(|dir| dir.exists())
+                {
+                    println!(
+                        "what was added or set by API was not counted: `cotenant reload` checks the file against it"
+                    );
+                }
             }
             let (pools, tenants) = (config.pools.len(), config.tenants.len());
             println!("{} is valid (pools: {pools}, tenants: {tenants})", file.config.display());
