@@ -2,6 +2,7 @@
 //!
 //! Arguments choose the parts to run, by the names in `main`; by default, all.
 
+mod admin;
 mod cluster;
 mod copying;
 mod hot;
@@ -63,6 +64,9 @@ fn main() {
     }
     if wants("split") {
         split::model_case();
+    }
+    if wants("admin") {
+        admin::measure();
     }
     if wants("tls") {
         tls::compare_sides();

@@ -1,23 +1,20 @@
 //! Many tenants.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use cotenant_testkit::{Flavor, Server};
 use serde_json::{Value, json};
 
 use crate::site::{Site, pool};
 
-/// Returns the last URL, and how long each call took, in order of that.
-fn add(site: &Site, numbers: std::ops::Range<u32>) -> (String, Vec<Duration>) {
-    let (mut url, mut times) = (Value::Null, Vec::new());
+/// Returns the last URL.
+fn add(site: &Site, numbers: std::ops::Range<u32>) -> String {
+    let mut url = Value::Null;
     for number in numbers {
-        let (new, began) =
-            (json!({ "id": format!("t{number}"), "settings": { "tier": "free" } }), Instant::now());
+        let new = json!({ "id": format!("t{number}"), "settings": { "tier": "free" } });
         url = site.ok("POST /tenants", new)["url"].take();
-        times.push(began.elapsed());
     }
-    times.sort();
-    (url.as_str().unwrap().into(), times)
+    url.as_str().unwrap().into()
 }
 
 fn two_gateways(server: &Server) -> [Site; 2] {
@@ -34,7 +31,7 @@ fn no_gateway_reads_all_markers_or_records_for_a_new_tenant() {
     add(&one, 0..200);
     let (mut raw, began) = (server.client(), Instant::now());
     raw.ok("CONFIG RESETSTAT");
-    other.login(&add(&one, 200..300).0).ok("SET k v");
+    other.login(&add(&one, 200..300)).ok("SET k v");
     let stats = raw.run("INFO commandstats").text();
     let calls = stats
         .split_once("cmdstat_hgetall:calls=")
@@ -42,29 +39,4 @@ fn no_gateway_reads_all_markers_or_records_for_a_new_tenant() {
     // Each reads the tenants' own settings once a second.
     assert!(calls.parse::<u64>().unwrap() <= 2 * began.elapsed().as_secs() + 10, "{calls}");
     assert_eq!(raw.run("HLEN cotenant:owners").int(), 301);
-}
-
-#[test]
-#[ignore = "a benchmark"]
-fn adding_ten_thousand() {
-    let server = Server::start(Flavor::Redis8);
-    let [one, mut other] = two_gateways(&server);
-    let mut last = String::new();
-    for first in (0..10_000).step_by(1000) {
-        let (url, times) = add(&one, first..first + 1000);
-        let mean = times.iter().sum::<Duration>() / 1000;
-        println!(
-            "from {first}: median {:.1?}, mean {mean:.1?}, p99 {:.1?}",
-            times[500], times[990]
-        );
-        other.login(&url).ok("SET k v");
-        last = url;
-    }
-    let began = Instant::now();
-    let unconfirmed = one.ok("POST /tenants/t0/suspend", Value::Null)["unconfirmed"].take();
-    println!("a suspension: {:.1?}, unconfirmed: {unconfirmed}", began.elapsed());
-    let began = Instant::now();
-    other.crash_and_restart();
-    assert_eq!(other.login(&last).run("GET k").text(), "v");
-    println!("a restart: {:.1?}", began.elapsed());
 }
