@@ -1,7 +1,10 @@
 //! Tenants and pools as they are now.
 
+use std::collections::BTreeMap;
+
 use axum::Json;
 use axum::extract::State;
+use cotenant_gateway::TenantStatus;
 use serde_json::{Value, json};
 
 use crate::Admin;
@@ -25,18 +28,21 @@ pub fn routes() -> Vec<Route> {
     ]
 }
 
-async fn tenants(State(admin): State<Admin>, caller: Caller) -> Json<Value> {
+async fn tenants(
+    State(admin): State<Admin>,
+    caller: Caller,
+) -> Json<BTreeMap<&'static str, Vec<TenantStatus>>> {
     let (mut tenants, own) = (admin.gateway.status().tenants, caller.tenant());
     tenants.retain(|tenant| own.is_none() || caller.may_see(tenant.id.as_str()));
     // A notice may name another tenant.
     tenants.iter_mut().filter(|_| own.is_some()).for_each(|tenant| tenant.notice = None);
-    Json(json!({ "tenants": tenants }))
+    Json([("tenants", tenants)].into())
 }
 
 async fn state(State(admin): State<Admin>) -> Json<Value> {
-    Json(json!({ "state": admin.gateway.status().state }))
+    Json(json!({ "state": admin.gateway.state_status() }))
 }
 
 async fn pools(State(admin): State<Admin>) -> Json<Value> {
-    Json(json!({ "pools": admin.gateway.status().pools }))
+    Json(json!({ "pools": admin.gateway.pool_statuses() }))
 }

@@ -232,6 +232,15 @@ impl Gateway {
         Some(self.shared.directory().tenants.get(tenant)?.stats.slowlog.latest(usize::MAX))
     }
 
+    pub fn state_status(&self) -> StateStatus {
+        StateStatus::of(&self.shared)
+    }
+
+    pub fn pool_statuses(&self) -> Vec<PoolStatus> {
+        PoolStatus::of_all(&self.shared)
+    }
+
+    /// It visits every tenant.
     pub fn status(&self) -> Status {
         Status::of(&self.shared)
     }

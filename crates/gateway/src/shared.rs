@@ -140,7 +140,7 @@ impl Shared {
         self.meter_tenants();
     }
 
-    /// For a directory that differs from the last only by these tenants.
+    /// For a directory that has the tenants of the last, and these.
     pub fn publish_arrivals(&self, directory: Directory, arrivals: &[Arc<Tenant>]) {
         *self.directory.write() = Arc::new(directory);
         self.usage.follow(arrivals.iter());

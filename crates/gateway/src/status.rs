@@ -118,8 +118,8 @@ impl StateStatus {
     }
 }
 
-impl Status {
-    pub(crate) fn of(shared: &Shared) -> Self {
+impl PoolStatus {
+    pub(crate) fn of_all(shared: &Shared) -> Vec<Self> {
         let directory = shared.directory();
         let pools = directory.pools.values().map(|pool| {
             let primaries = pool.primaries();
@@ -139,6 +139,13 @@ impl Status {
                 measured: !shared.quotas.is_blind_to(&pool.name),
             }
         });
+        pools.collect()
+    }
+}
+
+impl Status {
+    pub(crate) fn of(shared: &Shared) -> Self {
+        let directory = shared.directory();
         let tenants = directory.tenants.values().map(|tenant| (tenant, tenant.stats.totals()));
         let tenants = tenants.map(|(tenant, totals)| TenantStatus {
             id: tenant.id.clone(),
@@ -182,7 +189,7 @@ impl Status {
                 .map(|(why, count)| (why.as_str(), count))
                 .collect(),
             state: StateStatus::of(shared),
-            pools: pools.collect(),
+            pools: PoolStatus::of_all(shared),
             tenants,
             totals,
             incidents,

@@ -6,6 +6,20 @@ use serde_json::{Value, json};
 use crate::site::{Site, pool};
 
 #[test]
+fn a_gateway_that_slept_through_a_removal_does_not_let_the_tenant_back_in() {
+    let server = Server::start(Flavor::Redis8);
+    let main = pool("main", &server);
+    let file = format!("{main}[tenants.acme]\npassword = 'old'");
+    let site = Site::start(&file);
+    site.login("redis://acme:old@host").ok("SET k v");
+    site.reload(&main);
+    site.cli("tenant remove acme --yes");
+    let sleeper = Site::start(&file);
+    sleeper.turns_away("redis://acme:old@host", "WRONGPASS");
+    eventually("it says why", || sleeper.log().contains("password has been revoked"));
+}
+
+#[test]
 fn no_file_revives_a_revoked_password() {
     let server = Server::start(Flavor::Redis8);
     let main = pool("main", &server);

@@ -219,6 +219,10 @@ impl Tenants {
             (Some(_), true) if !record.is_added => return self.plan_end(id, None),
             _ => {}
         }
+        // A gateway that is down may come back with a file that still declares it.
+        if let Some(password) = self.shared.state.following.departed.lock().get(id) {
+            record.retire(*password);
+        }
         (record.is_added, record.is_removing, record.is_abandoning) = (true, true, abandons);
         (record.passwords, record.settings) = Default::default();
         let mut changes = self.plan_end_of_grants(id);

@@ -1,11 +1,11 @@
 //! Keeping this gateway's directory in step with the records.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use cotenant_jobs::now_ms;
-use cotenant_tenancy::TenantId;
 use cotenant_tenancy::config::{self, Bar, Config};
+use cotenant_tenancy::{PasswordHash, TenantId};
 use parking_lot::Mutex;
 
 use super::record::TENANT;
@@ -22,6 +22,16 @@ pub struct Following {
     generation: Mutex<u64>,
     /// When passwords end, in Unix milliseconds.
     ends: Mutex<BTreeSet<(i64, TenantId)>>,
+    /// The passwords of the tenants that reloads have taken out of the file. Other files may
+    /// still have them.
+    pub(super) departed: Mutex<HashMap<TenantId, PasswordHash>>,
+}
+
+impl Following {
+    pub fn note_departures(&self, before: &Config, file: &Config) {
+        let gone = before.tenants.iter().filter(|(id, _)| !file.tenants.contains_key(*id));
+        self.departed.lock().extend(gone.filter_map(|(id, it)| Some((id.clone(), it.password?))));
+    }
 }
 
 impl State {
@@ -87,6 +97,11 @@ impl State {
     }
 }
 
+/// The settings by which a pool's memory is shared out among all its tenants.
+fn share_of_memory(tenant: &config::Tenant) -> impl PartialEq + use<> {
+    (tenant.max_memory, tenant.max_keys, tenant.when_full, tenant.weight)
+}
+
 impl Shared {
     /// For `apply_state`, which alone may replace the directory meanwhile.
     pub fn follow_tenants(self: &Arc<Self>) {
@@ -96,19 +111,23 @@ impl Shared {
         }
         let current = self.directory();
         let (mut next, mut arrivals) = (Directory::clone(&current), Vec::new());
-        let (mut resolver, mut only_arrivals) = (Resolver::new(&current.file, &self.store), true);
+        let (mut resolver, mut edited) = (Resolver::new(&current.file, &self.store), Vec::new());
+        let mut concerns_others = false;
         for id in &news {
             let mut settings = self.state.resolve(&mut resolver, id);
             if let Some(before) = current.tenants.get(id) {
-                only_arrivals = false;
+                edited.push(before);
                 // Nothing is kept of an earlier tenant with the same id.
                 match settings.take_if(|it| it.access.life == before.settings().access.life) {
                     Some(settings) => {
                         self.state.placer.enrol(id, Some(&settings));
+                        concerns_others |=
+                            share_of_memory(&before.settings()) != share_of_memory(&settings);
                         before.configure(&settings);
                     }
                     None => {
                         self.state.placer.enrol(id, None);
+                        concerns_others = true;
                         next.remove(id);
                         self.findings.forget(id);
                     }
@@ -119,13 +138,14 @@ impl Shared {
                 arrivals.extend(next.insert(id, &settings, None, &self.state).ok());
             }
         }
-        if only_arrivals {
-            self.publish_arrivals(next, &arrivals);
-            self.tell_workers(Worker::catch_up_with_directory);
-        } else {
+        if concerns_others {
             self.publish(next);
-            self.tell_workers(Worker::apply_directory);
+        } else {
+            next.edition += u64::from(!edited.is_empty());
+            self.usage.follow(edited.into_iter());
+            self.publish_arrivals(next, &arrivals);
         }
+        self.tell_workers(Worker::catch_up_with_directory);
         if !arrivals.is_empty() {
             self.follow_splits();
         }

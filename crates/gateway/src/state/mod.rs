@@ -106,6 +106,7 @@ impl Shared {
                 .tenants
                 .iter()
                 .for_each(|(id, settings)| directory.tenants[id].configure(settings));
+            self.state.following.note_departures(&current.file, config);
             self.replace_directory(&current, directory);
             self.use_pools();
         }))

@@ -81,7 +81,7 @@ impl Change {
             return Err(Error::Conflict);
         }
         let version = current.map_or(0, |record| record.version + 1).max(self.least_version);
-        Ok((self.path.clone(), Record { version, value: self.value.clone() }))
+        Ok((self.path.clone(), Record { version, value: self.value.clone().into() }))
     }
 }
 
@@ -244,6 +244,6 @@ impl Store {
 }
 
 fn decode<T: DeserializeOwned>(record: &Record) -> Option<Versioned<T>> {
-    let value = T::deserialize(&record.value).ok().filter(|_| !record.value.is_null())?;
+    let value = T::deserialize(&*record.value).ok().filter(|_| !record.value.is_null())?;
     Some(Versioned { version: record.version, value })
 }

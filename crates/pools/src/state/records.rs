@@ -1,16 +1,26 @@
 //! Records, and how copies of them merge: the higher version wins, so nothing is ever undone.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 /// A removed record keeps its version, or an old copy would bring it back.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Record {
     pub version: u64,
-    /// Null once it has been removed.
-    pub value: Value,
+    /// Null once it has been removed. Shared, so that a copy of all records is quickly made.
+    #[serde(serialize_with = "write_shared", deserialize_with = "read_shared")]
+    pub value: Arc<Value>,
+}
+
+fn write_shared<S: Serializer>(value: &Arc<Value>, to: S) -> Result<S::Ok, S::Error> {
+    Value::serialize(value, to)
+}
+
+fn read_shared<'de, D: Deserializer<'de>>(from: D) -> Result<Arc<Value>, D::Error> {
+    Value::deserialize(from).map(Arc::new)
 }
 
 /// By `<kind>/<name>`.
@@ -105,7 +115,7 @@ mod tests {
 
     fn batch(records: &[(&str, u64, Value)]) -> Batch {
         let record = |(name, version, value): &(&str, u64, Value)| {
-            (path("k", name), Record { version: *version, value: value.clone() })
+            (path("k", name), Record { version: *version, value: value.clone().into() })
         };
         records.iter().map(record).collect()
     }
