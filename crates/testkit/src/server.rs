@@ -84,6 +84,13 @@ impl Server {
         Client::connect(self.port)
     }
 
+    /// A field of `INFO commandstats`, such as `calls` or `usec`. It is 0 for a command never run.
+    pub fn statistic(&self, command: &str, field: &str) -> u64 {
+        let line = self.client().info(&format!("cmdstat_{command}")).unwrap_or_default();
+        let value = line.split(',').find_map(|part| part.strip_prefix(field)?.strip_prefix('='));
+        value.map_or(0, |value| value.parse().expect("a number"))
+    }
+
     pub fn process(&mut self) -> &mut Process {
         &mut self.process
     }

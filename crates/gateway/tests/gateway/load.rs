@@ -62,10 +62,5 @@ pub fn tenant(pool: &impl Pool, id: &str, settings: &str) -> String {
 
 /// A command's `calls` or `usec`, over all of the pool's servers.
 pub fn statistic(pool: &impl Pool, command: &str, field: &str) -> u64 {
-    let of_server = |line: String| {
-        let value = line.split(',').find_map(|part| part.strip_prefix(field)?.strip_prefix('='));
-        value.unwrap().parse::<u64>().unwrap()
-    };
-    let name = format!("cmdstat_{command}");
-    pool.servers().iter().filter_map(|server| server.client().info(&name)).map(of_server).sum()
+    pool.servers().iter().map(|server| server.statistic(command, field)).sum()
 }

@@ -199,7 +199,7 @@ fn racing_gateways_agree_on_a_tiers_placements_and_a_new_pool_gets_only_new_tena
     let first = pools(&gateways[0]);
     assert!(first == pools(&gateways[1]));
     assert_eq!(first.iter().filter(|pool| *pool == "one").count(), 5000);
-    assert_eq!(login(ports[1], "t1").run("GET old").text(), "v");
+    eventually("its data is found", || login(ports[1], "t1").run("GET old") == Value::bulk("v"));
 
     gateways[0].reload(&site.config(&text("['three', 'one', 'two']", 10_003))).unwrap();
     let mut now = pools(&gateways[0]);

@@ -121,11 +121,7 @@ pub fn pool_config(port: u16, pool: &str, extra: &str) -> Config {
 
 /// How often the server has run a command.
 pub fn calls(server: &Server, command: &str) -> u64 {
-    let stats = server.client().run("INFO commandstats").text();
-    let count = stats
-        .split_once(&format!("cmdstat_{command}:calls="))
-        .and_then(|(_, rest)| rest.split(',').next());
-    count.map_or(0, |count| count.parse().unwrap())
+    server.statistic(command, "calls")
 }
 
 /// Stores `count` keys `<prefix>0`, `<prefix>1` and so on.
