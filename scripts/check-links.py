@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Fails on a link between the manual's pages that leads nowhere, or a page that the README lacks."""
+"""Fails on a link in the manual that leads nowhere, a page that the README lacks, or a lost test."""
 
 import re
 import sys
@@ -33,6 +33,10 @@ def problems() -> Iterator[str]:
                 yield f"{page.relative_to(ROOT)}: nothing is at {link}"
     listed = {ROOT / link for link in links(ROOT / "README.md")}
     yield from (f"README.md lacks {page.name}" for page in manual if page not in listed)
+    code = "".join(file.read_text("utf-8") for file in ROOT.glob("crates/**/*.rs"))
+    for test in re.findall(r"`(\w+_\w+)`", prose(ROOT / "docs/promises.md")):
+        if f"fn {test}(" not in code:
+            yield f"docs/promises.md: there is no test {test}"
 
 
 if __name__ == "__main__":
