@@ -50,6 +50,8 @@ impl Flags {
     pub const CURSOR: Self = Self(1 << 13);
     /// Ours: a read whose reply depends on nothing but its arguments and the data.
     pub const REPEATABLE: Self = Self(1 << 11);
+    /// Ours: given a negative count, it returns that many members however few there are.
+    pub const DRAWS: Self = Self(1 << 12);
     /// Ours: DEL, on a server that can free the memory on another thread instead.
     pub const AS_UNLINK: Self = Self(1 << 14);
     /// Ours: it can return all of a collection, and be read in slices instead.

@@ -17,6 +17,7 @@ pub(crate) fn is_of_reviewed_family(name: &str) -> bool {
 pub(crate) fn flags(name: &str) -> Flags {
     match name {
         "scan" | "hscan" | "sscan" | "zscan" => Flags::CURSOR,
+        "srandmember" | "hrandfield" | "zrandmember" | "vrandmember" => Flags::DRAWS,
         "get" | "getex" | "getdel" | "mget" | "hget" | "hmget" => Flags::LOOKUP,
         _ => Flags::default(),
     }

@@ -12,6 +12,8 @@ use super::{Commands, Failure, LinkId, Pool, Server, call};
 use crate::exclusive::count_databases;
 use crate::worker::task::with;
 
+const OUTPUT_LIMIT: &str = "client-output-buffer-limit";
+
 pub struct Facts {
     /// `redis` or `valkey`.
     pub server: String,
@@ -46,6 +48,7 @@ impl Facts {
             "sanitize-dump-payload",
             "maxclients",
             "databases",
+            OUTPUT_LIMIT,
         ];
         let questions = Commands::one(&["HELLO", "2"]).and(&["INFO", "server"]);
         // Redis 6.2 takes one setting at a time.
@@ -90,6 +93,10 @@ impl Facts {
                 let enable = Commands::one(&["CONFIG", "SET", limits[2], "clients"]);
                 call(link, enable).await? == b"+OK\r\n"
             };
+        let is_unbounded = setting(OUTPUT_LIMIT).is_some_and(|it| it.starts_with("normal 0 0 0"));
+        if is_unbounded && !pool.settings.exclusive {
+            bound_replies(link).await?;
+        }
         let modules =
             hello.field("modules").into_iter().flat_map(Frame::items).filter_map(|module| {
                 Some((module.field("name")?.text()?.to_owned(), module.field("ver")?.int()?))
@@ -106,6 +113,13 @@ impl Facts {
             checks_payloads,
         })))
     }
+}
+
+/// One request can name a large value a million times. Losing a link is better than the server.
+async fn bound_replies(link: LinkId) -> Result<(), Failure> {
+    let of_client = with(|worker| worker.directory.limits.client_buffer.0).await;
+    let limit = format!("normal {} 0 0", of_client.saturating_mul(4).max(1 << 30));
+    call(link, Commands::one(&["CONFIG", "SET", OUTPUT_LIMIT, &limit])).await.map(drop)
 }
 
 /// Reads the server's clock. The inner error says why it cannot take requests now.

@@ -3,12 +3,15 @@
 //! The fast path asks once before a run of plain commands and reports once after it.
 
 use cotenant_commands::{Action, Command, Flags};
-use cotenant_resp::{Request, RequestLimits};
+use cotenant_resp::{Request, RequestLimits, parse_int};
 
 use super::{Stop, refuse};
 use crate::client::ClientId;
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
+
+/// A server builds the whole reply before it serves anyone else.
+const MOST_DRAWS: i64 = 1_000_000;
 
 /// Bounds on one run of the fast path. What they keep out goes through `vet`.
 pub struct Allowance {
@@ -31,6 +34,11 @@ pub struct Tally<'a> {
     pub may_write: &'a [u8],
 }
 
+fn draws_too_many(command: Command, request: Request) -> bool {
+    command.flags.has(Flags::DRAWS)
+        && request.get(2).and_then(parse_int).is_some_and(|count| count < -MOST_DRAWS)
+}
+
 impl Worker {
     #[inline]
     pub fn allowance(&self, tenant: &LocalTenant) -> Allowance {
@@ -38,7 +46,7 @@ impl Worker {
         Allowance {
             requests: if tenant.gates.are_open() { unsampled } else { 0 },
             limits: self.request_limits(Some(tenant)),
-            diverted: tenant.fair.big_keys.diverted() | Flags::CURSOR,
+            diverted: tenant.fair.big_keys.diverted() | Flags::CURSOR | Flags::DRAWS,
         }
     }
 
@@ -59,6 +67,11 @@ impl Worker {
         self.wait_for_sliced_reads(id, &tenant, &command, request)?;
         match command.action {
             Action::Refuse(refusal) => Err(refuse(&tenant, command, refusal)),
+            _ if draws_too_many(command, request) && !tenant.namespace.is_bare() => {
+                Err(Stop::error(format!(
+                    "ERR value is out of range: at most {MOST_DRAWS} members can be drawn"
+                )))
+            }
             _ => self.check_policy(id, &tenant, command, request),
         }
     }

@@ -9,6 +9,7 @@ mod exclusive_differential;
 mod failover;
 mod fairness;
 mod functions;
+mod fuzz;
 mod keyspace;
 mod lifecycle;
 mod load;
