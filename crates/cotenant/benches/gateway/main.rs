@@ -5,6 +5,7 @@
 mod admin;
 mod cluster;
 mod copying;
+mod families;
 mod hot;
 mod limits;
 mod load;
@@ -48,6 +49,9 @@ fn main() {
     }
     if wants("policy") {
         policy::compare();
+    }
+    if wants("families") {
+        families::compare();
     }
     if wants("hot") {
         hot::compare();
