@@ -46,8 +46,7 @@ enum Command {
     Migrate(Box<migrate::Flags>),
     /// Many tenants on a shared Kafka topic
     #[cfg(feature = "kafka")]
-    #[command(subcommand)]
-    Kafka(Box<kafka::Command>),
+    Kafka(Box<kafka::Flags>),
     #[command(flatten)]
     Analysis(analysis::Command),
     #[command(flatten)]
@@ -63,7 +62,7 @@ fn run(command: Command) -> anyhow::Result<ExitCode> {
         Command::Job(command) => job::run(*command),
         Command::Migrate(flags) => migrate::run(&flags),
         #[cfg(feature = "kafka")]
-        Command::Kafka(command) => kafka::run(*command),
+        Command::Kafka(flags) => kafka::run(*flags),
         Command::Analysis(command) => analysis::run(command),
         Command::Manual(command) => manual::run(command, Cli::command()),
     }

@@ -6,16 +6,24 @@ use clap::{Args, ValueEnum};
 use tracing::Level;
 
 #[derive(Args)]
+#[group(id = "logging")]
 pub struct Flags {
     /// error, warn, info or debug
-    #[arg(long, value_name = "LEVEL", default_value = "info", env = "COTENANT_LOG_LEVEL")]
+    #[arg(
+        long,
+        value_name = "LEVEL",
+        default_value = "info",
+        env = "COTENANT_LOG_LEVEL",
+        global = true
+    )]
     log_level: Level,
     #[arg(
         long,
         value_name = "FORMAT",
         default_value = "text",
         ignore_case = true,
-        env = "COTENANT_LOG_FORMAT"
+        env = "COTENANT_LOG_FORMAT",
+        global = true
     )]
     log_format: Format,
 }

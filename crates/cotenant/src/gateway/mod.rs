@@ -2,7 +2,7 @@
 
 mod access;
 mod demo;
-mod logging;
+pub mod logging;
 mod restart;
 mod serve;
 mod state;

@@ -13,10 +13,21 @@ pub mod watch;
 
 use std::process::ExitCode;
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
+
+use crate::gateway::{logging, runtime};
+
+#[derive(Args)]
+#[group(id = "kafka")]
+pub struct Flags {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    logging: logging::Flags,
+}
 
 #[derive(Subcommand)]
-pub enum Command {
+enum Command {
     /// Copy a mixed topic to a topic per tenant
     Route(route::Flags),
     /// Print one tenant's records
@@ -33,9 +44,9 @@ pub enum Command {
     Apply(provision::ApplyFlags),
 }
 
-pub fn run(command: Command) -> anyhow::Result<ExitCode> {
-    let _ = tracing_subscriber::fmt().with_writer(std::io::stderr).with_target(false).try_init();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+pub fn run(Flags { command, logging }: Flags) -> anyhow::Result<ExitCode> {
+    logging.install();
+    let runtime = runtime()?;
     let result = runtime.block_on(async {
         match command {
             Command::Route(flags) => route::run(flags).await,
