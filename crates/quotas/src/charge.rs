@@ -50,6 +50,7 @@ impl Charge {
             Growth::Creeps => {
                 self.amount += sized(request, 0, 5);
                 self.moves_member |= command.name == "smove";
+                self.grows |= names_at_length(command, request);
                 return self.creeps = true;
             }
             Growth::Renames if lengthens_a_name(request) => {}
@@ -91,6 +92,11 @@ pub(crate) fn sized(request: Request, extra: u16, quarters: u8) -> Amount {
 /// A full server allows renaming, but names could hold any amount of data.
 fn lengthens_a_name(request: Request) -> bool {
     request.arg(2).len() > request.arg(1).len() + 128
+}
+
+/// Servers do not report a new consumer as a change, so only the next sweep finds its name.
+fn names_at_length(command: &Command, request: Request) -> bool {
+    command.name.starts_with('x') && request.args_from(1).any(|it| it.len() > 256)
 }
 
 /// SORT and GEORADIUS only read, unless they are told to store.

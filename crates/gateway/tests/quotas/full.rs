@@ -138,11 +138,10 @@ fn what_a_full_server_allows_cannot_grow_for_ever() {
     assert_accepted(&mut client, ["XADD s * f v", "XGROUP CREATE s g 0"].map(words));
     fill(&mut client);
     assert_eq!(client.run("XREADGROUP GROUP g c STREAMS s >").items().len(), 1);
-    let before = site.total("used_memory");
-    let consumer = |n: usize| format!("{n}{}", "c".repeat(50_000));
-    let read = |n| words(format!("XREADGROUP GROUP g {} STREAMS s >", consumer(n)));
-    assert!((0..200).any(|n| is_oom(&client.call(&read(n)))));
-    assert!(site.total("used_memory") - before < 2 << 20);
+    let read = |n: usize, width| words(format!("XREADGROUP GROUP g {n:0width$} STREAMS s >"));
+    assert!(is_oom(&client.call(&read(0, 50_000))));
+    client.pipeline((0..3000).map(|n| read(n, 250)));
+    eventually("a sweep finds the consumers", || is_oom(&client.call(&read(0, 250))));
     let script = "return redis.call('XREADGROUP', 'GROUP', 'g', 'new', 'STREAMS', 's', '>')";
     assert!(is_oom(&client.call(&["EVAL", script, "0"])));
     assert_eq!(client.run("DEL s"), Value::Int(1));
