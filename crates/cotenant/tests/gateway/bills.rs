@@ -37,6 +37,7 @@ fn check_restarts(pool: &dyn Pool) {
 
     // Nothing asks this gateway for a bill meanwhile, which would make it save.
     let (mut client, start, mut history) = (gateway.login("acme"), Instant::now(), Vec::new());
+    history.push((start, sent));
     sent += 1;
     while start.elapsed() < Duration::from_secs(11) {
         sent += send(&mut client, 2);
