@@ -68,9 +68,10 @@ impl Visitor {
         }
         loop {
             let mut searches = Commands::default();
-            for _ in 0..20 {
+            // Many short steps. A neighbour would wait out a long one: nothing interrupts a command.
+            for _ in 0..80 {
                 let cursor = rand::random_range(0..PRODUCTS).to_string();
-                searches.add(&["HSCAN", CATALOG, &cursor, "MATCH", "*shoes*", "COUNT", "2000"]);
+                searches.add(&["HSCAN", CATALOG, &cursor, "MATCH", "*shoes*", "COUNT", "100"]);
             }
             self.run(searches)?;
             thread::sleep(Duration::from_millis(10));
