@@ -5,7 +5,7 @@
 //! those that come back so quickly that the nap would be much of their round trip.
 //!
 //! A split key scatters over several links what an ordinary key keeps on one, and each link wakes a
-//! server. So such requests also wait on their links, for a nap or two.
+//! server. So such requests also wait on their links, for a few naps.
 
 use std::time::{Duration, Instant};
 
@@ -19,15 +19,13 @@ const LEAST_CLIENTS: u32 = 16;
 /// A turn with this many events is full enough.
 const FULL_TURN: usize = 16;
 /// For which links are held.
-const MOST_HELD_NAPS: u32 = 2;
+const MOST_HELD_NAPS: u32 = 4;
 
 pub struct Batching {
     window_start: Instant,
     reads: u32,
     clients: u32,
     is_worthwhile: bool,
-    /// As `is_worthwhile`, if each read went to several links.
-    is_crowded: bool,
     held_naps: u32,
 }
 
@@ -36,20 +34,13 @@ impl Batching {
         // By default the kernel may make a nap twice as long. If this fails, it merely does.
         #[cfg(target_os = "linux")]
         let _ = rustix::thread::set_current_timer_slack(std::num::NonZeroU64::new(5000));
-        Self {
-            window_start: now,
-            reads: 0,
-            clients: 0,
-            is_worthwhile: false,
-            is_crowded: false,
-            held_naps: 0,
-        }
+        Self { window_start: now, reads: 0, clients: 0, is_worthwhile: false, held_naps: 0 }
     }
 
     /// Whether links that have so many clients' scattered requests are to wait for more.
     pub fn holds_links(&mut self, clients: usize, links: usize) -> bool {
         let is_short = links > 1 && clients < FULL_TURN * links;
-        let holds = self.is_crowded && is_short && self.held_naps < MOST_HELD_NAPS;
+        let holds = self.is_worthwhile && is_short && self.held_naps < MOST_HELD_NAPS;
         self.held_naps = if holds { self.held_naps + 1 } else { 0 };
         holds
     }
@@ -72,10 +63,9 @@ impl Batching {
     pub fn nap(&mut self, now: Instant, events: usize) -> Option<Duration> {
         let elapsed = now - self.window_start;
         if elapsed >= WINDOW {
-            self.is_crowded = elapsed < 2 * WINDOW
+            self.is_worthwhile = elapsed < 2 * WINDOW
                 && self.clients >= LEAST_CLIENTS
-                && (LEAST_READS / 2..=self.clients * MOST_READS_PER_CLIENT).contains(&self.reads);
-            self.is_worthwhile = self.is_crowded && self.reads >= LEAST_READS;
+                && (LEAST_READS..=self.clients * MOST_READS_PER_CLIENT).contains(&self.reads);
             (self.window_start, self.reads, self.clients) = (now, 0, 0);
         }
         (self.is_holding() || self.is_worthwhile && (1..FULL_TURN).contains(&events)).then_some(NAP)
@@ -104,7 +94,10 @@ mod tests {
     #[test]
     fn links_are_held_briefly_and_only_for_a_crowd() {
         let mut batching = after(50, 10).0;
-        assert_eq!([0; 4].map(|_| batching.holds_links(5, 3)), [true, true, false, true]);
+        assert_eq!(
+            [0; 6].map(|_| batching.holds_links(5, 3)),
+            [true, true, true, true, false, true]
+        );
         assert!(!batching.holds_links(5, 1) && !batching.holds_links(48, 3));
         assert!(!after(8, 25).0.holds_links(5, 3));
     }
