@@ -26,6 +26,8 @@ pub(super) struct Copy {
     target: Way,
     page: usize,
     has_field_expiry: bool,
+    /// Until a field is found to have one, the second walk has no times of expiry to compare.
+    has_met_expiry: bool,
     position: Position,
     pub progress: Progress,
     failed_switches: u32,
@@ -62,6 +64,8 @@ impl<B: Backend> Session<'_, B> {
             target: Way { layout: target, door: Some(closed.version) },
             page: closed.page,
             has_field_expiry: self.kind == Kind::Hash && has_command,
+            // A former owner may have.
+            has_met_expiry: target != begun,
             position: Position::decode(saved.0.parse().unwrap_or(0), closed.layout),
             progress: Progress { phase: Phase::Copying, done: saved.1.parse().unwrap_or(0), total },
             failed_switches: 0,
@@ -107,7 +111,7 @@ impl<B: Backend> Session<'_, B> {
 
     /// Copies what the journals name, for some rounds, and returns how many members they still have.
     /// `way` has the source's doors at this view.
-    async fn catch_up(&mut self, copy: &Copy, way: Way, view: &View) -> Result<usize> {
+    async fn catch_up(&mut self, copy: &mut Copy, way: Way, view: &View) -> Result<usize> {
         let mut written = self.next_written(way, view, &Written::default()).await?;
         for _ in 0..ROUNDS {
             let names = written.sample.iter().flat_map(|pairs| pairs.iter().step_by(2));
@@ -115,7 +119,8 @@ impl<B: Backend> Session<'_, B> {
             if members.is_empty() {
                 break;
             }
-            self.read(copy, copy.source, &mut members).await?;
+            self.read_values((copy.source, copy.page), &mut members).await?;
+            self.add_expiry(copy, copy.source, &mut members).await?;
             self.write_members((copy.target, copy.page), members).await?;
             written = self.next_written(way, view, &written).await?;
             if written.total < view.page {
@@ -125,11 +130,29 @@ impl<B: Backend> Session<'_, B> {
         Ok(written.total)
     }
 
-    async fn read(&mut self, copy: &Copy, side: Layout, members: &mut [Member]) -> Result<()> {
-        self.read_values((side, copy.page), members).await?;
+    async fn add_expiry(
+        &mut self,
+        copy: &mut Copy,
+        side: Layout,
+        members: &mut [Member],
+    ) -> Result<()> {
         if copy.has_field_expiry {
             self.read_expiry((side, copy.page), members).await?;
+            copy.has_met_expiry |= members.iter().any(|it| it.expires_at_ms.is_some());
         }
+        Ok(())
+    }
+
+    /// Keeps those of the source's members that the target does not have as they are.
+    async fn keep_different(&mut self, copy: &mut Copy, members: &mut Vec<Member>) -> Result<()> {
+        let mut theirs = Vec::from_iter(members.iter().map(|it| Member::named(it.name.clone())));
+        self.read_values((copy.target.layout, copy.page), &mut theirs).await?;
+        if copy.has_met_expiry {
+            self.add_expiry(copy, copy.source, members).await?;
+            self.add_expiry(copy, copy.target.layout, &mut theirs).await?;
+        }
+        let mut theirs = theirs.iter();
+        members.retain(|ours| !theirs.next().is_some_and(|it| it.is_like(ours, self.kind)));
         Ok(())
     }
 
@@ -142,18 +165,12 @@ impl<B: Backend> Session<'_, B> {
                 members.extend(self.scan_shelf(source, &mut position).await?);
             }
         }
-        if copy.has_field_expiry {
-            self.read_expiry(source, &mut members).await?;
-        }
         let Progress { phase, done, total } = copy.progress;
         let done = total.min(done + members.len() as u64);
         if phase == Phase::Verifying {
-            let mut theirs =
-                Vec::from_iter(members.iter().map(|it| Member::named(it.name.clone())));
-            self.read(copy, copy.target.layout, &mut theirs).await?;
-            let mut theirs = theirs.iter();
-            members.retain(|ours| !theirs.next().is_some_and(|it| it.is_like(ours, self.kind)));
+            self.keep_different(copy, &mut members).await?;
         }
+        self.add_expiry(copy, copy.source, &mut members).await?;
         self.write_members((copy.target, copy.page), members).await?;
         if phase == Phase::Copying {
             self.save_position(format!("{} {done}", position.encode(copy.source))).await?;
@@ -203,7 +220,7 @@ impl<B: Backend> Session<'_, B> {
         Ok(())
     }
 
-    async fn finish_copy(&mut self, copy: &Copy, closed: &View) -> Result<bool> {
+    async fn finish_copy(&mut self, copy: &mut Copy, closed: &View) -> Result<bool> {
         if Some(closed.owner) != copy.target.door || closed.layout != copy.source {
             return Err(Error::Changed);
         }

@@ -213,6 +213,22 @@ fn a_lists_merge_ends_although_more_is_pushed_than_each_step_moves() {
 }
 
 #[test]
+fn an_expiry_that_is_first_set_during_the_second_walk_is_kept() {
+    let server = Server::start(Flavor::Redis8);
+    let mut party = filled(&server, Kind::Hash, 600);
+    let mut transfer = Transfer::new(Goal::Split, SHAPE);
+    while party.step(&mut transfer).unwrap() != Phase::Verifying {}
+    let mut fields = 0;
+    while party.step(&mut transfer).unwrap() != Phase::Done {
+        party.run(&format!("HEXPIREAT k 4000000000 FIELDS 1 m{fields}"));
+        fields += 1;
+    }
+    let times = party
+        .pipeline(&Vec::from_iter((0..fields).map(|n| format!("HEXPIRETIME k FIELDS 1 m{n}"))));
+    assert!(fields > 5 && times.iter().all(|it| it.items()[0].int() == 4_000_000_000));
+}
+
+#[test]
 fn a_copy_takes_nothing_from_a_shelf_that_has_been_lost() {
     for (kind, steps) in [(Kind::Hash, 3), (Kind::Set, 3), (Kind::Hash, 30)] {
         let server = Server::start(Flavor::Redis8);
