@@ -6,5 +6,6 @@ files['list.lua'] = files['manifest.lua']
 files['command.lua'] = { read_globals = { 'bucket', 'sentinel' } }
 files['range.lua'] = files['command.lua']
 files['journal.lua'] = files['command.lua']
+files['scan.lua'] = files['command.lua']
 files['stub.lua'] = { unused = false }
 files['door.lua'] = { unused = false }

@@ -18,9 +18,9 @@ if action == 'push' then
 end
 if action == 'rotate' then
   if at_hand == 0 and middle ~= '0' then return { 'deep' } end
-  local element = redis.call(outward .. 'POP', at_hand > 0 and near or far)
-  if ARGV[4] == 'left' then return { 'done', element, redis.call('LPUSH', KEYS[3], element) } end
-  return { 'done', element, redis.call('RPUSH', KEYS[4], element) }
+  local to = ARGV[4] == 'left' and KEYS[3] or KEYS[4]
+  local element = redis.call('LMOVE', at_hand > 0 and near or far, to, ARGV[3], ARGV[4])
+  return { 'done', element, redis.call('LLEN', to) }
 end
 if action == 'range' then
   local first, last = ARGV[4] + 0, ARGV[5] + 0

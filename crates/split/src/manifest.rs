@@ -336,7 +336,10 @@ impl<B: Backend> Session<'_, B> {
     }
 
     async fn on_manifest(&mut self, action: &str, version: u64, with: &Changes) -> Result<Bytes> {
-        let keys = [&[self.names.key.clone(), self.manifest()], &with.keys[..]].concat();
+        let mut keys = [&[self.names.key.clone(), self.manifest()], &with.keys[..]].concat();
+        // While its slot moves, a script fails halfway at a key that it has emptied. A key that never
+        // exists makes it wait for the move instead.
+        keys.extend((!with.keys.is_empty()).then(|| self.names.beside("absent")));
         let version = digits(version);
         let mut args = vec![self.names.id.as_bytes(), action.as_bytes(), &version];
         args.extend(with.words.iter().map(Vec::as_slice));

@@ -4,12 +4,14 @@ use std::collections::HashSet;
 
 use cotenant_resp::{Encode, Frame, parse_int};
 
-use crate::backend::{first, int_of, item, strings_of};
+use crate::backend::{first, int_of, strings_of};
 use crate::buckets::Question;
 use crate::call::CURSOR_MARK;
 use crate::manifest::View;
 use crate::names::Layout;
 use crate::{Backend, Bytes, Call, Error, Kind, Result, Session, digits, encoded};
+
+const SCAN: &str = concat!(include_str!("../lua/door.lua"), include_str!("../lua/scan.lua"));
 
 /// A member with its value or score, which is empty in a set.
 pub(crate) type Pair = (Bytes, Bytes);
@@ -19,6 +21,8 @@ pub(crate) type Pair = (Bytes, Bytes);
 pub(crate) struct Position {
     pub bucket: usize,
     pub cursor: u64,
+    /// That gave the cursor, if it is known. Each server has its own order.
+    server: Option<u32>,
 }
 
 impl Position {
@@ -29,22 +33,35 @@ impl Position {
 
     /// A walk that began on other buckets starts again, so it repeats members and misses none.
     pub fn decode(cursor: u64, layout: Layout) -> Self {
-        let position =
-            Self { bucket: (cursor >> 7) as usize % 8192, cursor: (cursor % CURSOR_MARK) >> 20 };
+        let bucket = (cursor >> 7) as usize % 8192;
+        let position = Self { bucket, cursor: (cursor % CURSOR_MARK) >> 20, server: None };
         let is_valid = position.encode(layout) == cursor && position.bucket <= layout.buckets;
         if is_valid { position } else { Self::default() }
     }
 
-    pub fn question(self, kind: Kind, options: &[Bytes]) -> (usize, Question) {
+    /// For a walk of our own, which notices when its bucket has gone to another server.
+    pub fn next_page(self, kind: Kind, count: usize) -> (usize, Question) {
+        let args =
+            vec![kind.scan_verb().into(), digits(self.cursor), b"COUNT".into(), digits(count)];
+        (self.bucket, Question { script: SCAN, args })
+    }
+
+    fn question(self, kind: Kind, options: &[Bytes]) -> (usize, Question) {
         let args = [digits(self.cursor)].into_iter().chain(options.iter().cloned());
         (self.bucket, Question::command(kind.scan_verb(), args))
     }
 
-    /// Moves past the page in this reply, and returns that.
+    /// Moves past the page in this reply, and returns that. On another server, the bucket starts again.
     pub fn advance<'a>(&mut self, reply: &'a [u8]) -> Result<Frame<'a>> {
-        self.cursor = int_of(item(first(reply)?, 0)?)? as u64;
-        self.bucket += usize::from(self.cursor == 0);
-        item(first(reply)?, 1)
+        let mut items = first(reply)?.items();
+        let (cursor, page) = items.next().zip(items.next()).ok_or_else(Error::malformed)?;
+        let server = items.next().and_then(|id| u32::from_str_radix(id.text()?, 16).ok());
+        let has_moved =
+            self.cursor != 0 && self.server.zip(server).is_some_and(|(old, new)| old != new);
+        self.cursor = if has_moved { 0 } else { int_of(cursor)? as u64 };
+        self.bucket += usize::from(self.cursor == 0 && !has_moved);
+        self.server = server.or(self.server);
+        Ok(page)
     }
 }
 
@@ -83,15 +100,16 @@ impl<B: Backend> Session<'_, B> {
         let Pages { view, position, seen, seen_bytes } = pages;
         if position.bucket == view.layout.buckets {
             return Ok(None);
-        } else if position.cursor == 0 {
-            seen.clear();
-            *seen_bytes = 0;
         }
-        let question = position.question(self.kind, &[b"COUNT".into(), digits(view.page)]);
+        let (bucket, question) = (position.bucket, position.next_page(self.kind, view.page));
         let replies = self.ask(view.layout, &[question]).await?;
         let mut page = self.members_in(position.advance(&replies[0])?, self.kind != Kind::Set)?;
         page.retain(|(member, _)| seen.insert(member.clone()));
         *seen_bytes += page.iter().map(|it| it.0.len() + size_of::<Pair>()).sum::<usize>();
+        if position.bucket > bucket {
+            seen.clear();
+            *seen_bytes = 0;
+        }
         Ok(Some(page))
     }
 
@@ -164,5 +182,24 @@ impl<B: Backend> Session<'_, B> {
                 }
             }
         }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_bucket_that_has_gone_to_another_server_is_walked_again() {
+        let mut position = Position::default();
+        let places = [(5, "aa"), (9, "aa"), (0, "bb"), (7, "bb"), (0, "bb"), (0, "cc")].map(
+            |(cursor, server)| {
+                position
+                    .advance(format!("*3\r\n:{cursor}\r\n*0\r\n+{server}\r\n").as_bytes())
+                    .unwrap();
+                (position.bucket, position.cursor)
+            },
+        );
+        assert_eq!(places, [(0, 5), (0, 9), (0, 0), (0, 7), (1, 0), (2, 0)]);
     }
 }

@@ -5,6 +5,7 @@ mod jobs;
 mod limits;
 mod lists;
 mod moves;
+mod pairs;
 mod purge;
 mod rig;
 mod split_keys;

@@ -16,7 +16,7 @@ use crate::{Backend, Batch, Bytes, Error, Kind, Result, Session, digits};
 
 pub(super) const EXPIRY: &str = "HPEXPIRETIME";
 const NO_FIELD: i64 = -2;
-const EMPTY_SCAN: &[u8] = b"*2\r\n$1\r\n0\r\n*0\r\n";
+const LAST_PAGE: &[u8] = b"*2\r\n$1\r\n0\r\n";
 
 const JOURNAL: &str =
     concat!(include_str!("../../lua/door.lua"), include_str!("../../lua/journal.lua"));
@@ -84,20 +84,23 @@ impl<B: Backend> Session<'_, B> {
         Ok(page.into_iter().map(present).collect())
     }
 
+    /// A bucket's first and last pages go by script, to show that it is there and has not moved.
     pub(super) async fn scan_shelf(
         &mut self,
         (layout, page): (Layout, usize),
         position: &mut Position,
     ) -> Result<Vec<Member>> {
-        let words = [digits(position.cursor), b"COUNT".into(), digits(page)];
-        let scan =
-            Batch::one(self.kind.scan_verb(), &self.names.shelf(layout, position.bucket), &words);
-        let mut reply = self.backend.send(&scan).await?;
-        // A shelf that is not there says the same.
-        if reply == EMPTY_SCAN {
-            reply = self.ask(layout, &[position.question(self.kind, &words[1..])]).await?.remove(0);
+        if position.cursor != 0 {
+            let words = [digits(position.cursor), b"COUNT".into(), digits(page)];
+            let shelf = self.names.shelf(layout, position.bucket);
+            let reply =
+                self.backend.send(&Batch::one(self.kind.scan_verb(), &shelf, &words)).await?;
+            if !reply.starts_with(LAST_PAGE) {
+                return self.scanned(position, &reply);
+            }
         }
-        self.scanned(position, &reply)
+        let replies = self.ask(layout, &[position.next_page(self.kind, page)]).await?;
+        self.scanned(position, &replies[0])
     }
 
     /// Sends a command that takes names to their shelves, and gives `take` each one's reply.

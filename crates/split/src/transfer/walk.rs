@@ -31,7 +31,7 @@ impl<B: Backend> Session<'_, B> {
         } else if walk.position.bucket == layout.buckets {
             return Ok(None);
         }
-        let question = walk.position.question(self.kind, &[b"COUNT".into(), digits(view.page)]);
+        let question = walk.position.next_page(self.kind, view.page);
         let (bucket, replies) = (walk.position.bucket, self.ask(layout, &[question]).await?);
         let mut members = self.scanned(&mut walk.position, &replies[0])?;
         let has_expiry = walk.has_field_expiry && self.kind == Kind::Hash;
