@@ -58,7 +58,7 @@ fn two_hundred_clients_on_one_key_cost_a_tenth_of_the_reads_and_none_is_stale() 
 }
 
 /// Each client's pipeline mixes reads of the hot key with its own writes to it, and with others.
-fn check_order<P: Pool>(rig: &Rig<P>, tenant: &str, mut while_in_flight: impl FnMut(u32)) {
+pub fn check_order<P: Pool>(rig: &Rig<P>, tenant: &str, mut while_in_flight: impl FnMut(u32)) {
     let login = |n| if n % 3 > 0 { rig.login(tenant) } else { rig.login_resp3(tenant) };
     let (mut clients, rng) = (Vec::from_iter((0..12).map(login)), &mut StdRng::seed_from_u64(7));
     let mut known = number(clients[0].run("GET counter"));

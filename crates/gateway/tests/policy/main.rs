@@ -4,6 +4,7 @@ mod coalescing;
 mod collections;
 mod compression;
 mod detection;
+mod failover;
 mod near_cache;
 mod requests;
 #[allow(dead_code)]

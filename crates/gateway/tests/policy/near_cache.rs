@@ -7,7 +7,7 @@ use cotenant_testkit::{Client, Flavor, Pool, Server, Value, eventually};
 
 use crate::rig::{Rig, calls};
 
-fn tenant(settings: &str) -> String {
+pub fn tenant(settings: &str) -> String {
     format!("[tenants.c]\npassword = 'secret-c'\npool = 'main'\n{settings}")
 }
 
@@ -16,7 +16,7 @@ fn pipeline(client: &mut Client, requests: &[&str]) -> Vec<Value> {
 }
 
 /// Returns once this connection's read is answered from the cache.
-fn cache<P: Pool>(rig: &Rig<P>, client: &mut Client, read: &str) -> Value {
+pub fn cache<P: Pool>(rig: &Rig<P>, client: &mut Client, read: &str) -> Value {
     let cached = || rig.gateway.status().totals.cached_reads;
     let mut reply = Value::ok();
     eventually("the read is cached", || {
