@@ -4,14 +4,16 @@
 //!
 //! | Bytes | What |
 //! |---|---|
-//! | 8 | `MARK`, whose last byte is the version |
+//! | 7 | `MARK` |
+//! | 1 | The version |
 //! | 4 | The CRC-32C of all that follows |
 //! | 1 | 0 for a value as it is, 1 for an LZ4 block, 2 for a zstd frame |
 //! | 4 | The length of the original |
 //! | Rest | The value |
 //!
 //! A value that starts with the mark is always wrapped, so that it cannot be mistaken for this.
-//! Anything stored that is not all of this is taken as it is.
+//! Anything stored that is not all of this is taken as it is. A later version keeps the first three
+//! fields, by which it is known and refused.
 
 mod reply;
 
@@ -22,10 +24,11 @@ use crc_fast::crc32_iscsi;
 
 pub use reply::{LONGEST_REPLY, Shown};
 
-pub const MARK: &[u8; 8] = b"\x89CTZ\r\n\x1a\x01";
+pub const MARK: &[u8; 7] = b"\x89CTZ\r\n\x1a";
+const VERSION: u8 = 1;
 /// Longer values are not compressed, since a worker's other clients would wait for it.
 pub const LONGEST: usize = 4 << 20;
-const HEADER: usize = MARK.len() + 9;
+const HEADER: usize = MARK.len() + 10;
 const ZSTD_LEVEL: i32 = 1;
 
 /// The form to store. With a codec, it is compressed if that saves an eighth.
@@ -44,8 +47,10 @@ pub fn pack(value: &[u8], codec: Option<Codec>) -> Cow<'_, [u8]> {
 }
 
 fn wrap(method: u8, length: usize, body: &[u8]) -> Vec<u8> {
-    let mut stored = [MARK, &[0; 4][..], &[method], &(length as u32).to_le_bytes(), body].concat();
-    let (sum, rest) = stored[MARK.len()..].split_at_mut(4);
+    let mut stored =
+        [MARK, &[VERSION, 0, 0, 0, 0][..], &[method], &(length as u32).to_le_bytes(), body]
+            .concat();
+    let (sum, rest) = stored[MARK.len() + 1..].split_at_mut(4);
     sum.copy_from_slice(&crc32_iscsi(rest).to_le_bytes());
     stored
 }
@@ -55,12 +60,23 @@ pub fn unpack(stored: &[u8]) -> Cow<'_, [u8]> {
     unwrap(stored).unwrap_or(stored.into())
 }
 
+/// Whether a later release has stored it, in a form that `unpack` would leave as it is.
+pub fn is_later(stored: &[u8]) -> bool {
+    parts(stored).is_some_and(|(version, sum, rest)| version > VERSION && sum == crc32_iscsi(rest))
+}
+
+/// The version, the checksum, and what that covers.
+fn parts(stored: &[u8]) -> Option<(u8, u32, &[u8])> {
+    let (&[version, sum @ ..], rest) = stored.strip_prefix(MARK)?.split_first_chunk::<5>()?;
+    Some((version, u32::from_le_bytes(sum), rest))
+}
+
 fn unwrap(stored: &[u8]) -> Option<Cow<'_, [u8]>> {
-    let (sum, rest) = stored.strip_prefix(MARK)?.split_first_chunk()?;
+    let (version, sum, rest) = parts(stored)?;
     let (&[method, length @ ..], body) = rest.split_first_chunk::<5>()?;
     let length = u32::from_le_bytes(length) as usize;
     let original: Cow<[u8]> = match method {
-        _ if u32::from_le_bytes(*sum) != crc32_iscsi(rest) => return None,
+        _ if version != VERSION || sum != crc32_iscsi(rest) => return None,
         0 => body.into(),
         _ if length > LONGEST => return None,
         1 => lz4_flex::block::decompress(body, length).ok()?.into(),
@@ -119,5 +135,8 @@ mod tests {
         let mut stored = literal.to_vec();
         stored[8..12].copy_from_slice(&crc32_iscsi(&literal[12..]).to_le_bytes());
         assert_eq!(unpack(&stored), &[b'a'; 100][..]);
+        assert!(!is_later(&stored));
+        stored[7] = 2;
+        assert!(is_later(&stored) && !is_later(&pack(&stored, None)));
     }
 }

@@ -2,7 +2,7 @@
 
 use cotenant_resp::{Encode, Frame, Frames};
 
-use crate::unpack;
+use crate::{is_later, unpack};
 
 /// A few bytes of request could otherwise ask for any amount.
 pub const LONGEST_REPLY: usize = 128 << 20;
@@ -20,10 +20,23 @@ pub enum Shown {
 }
 
 impl Shown {
+    fn meets_later_version(&self, reply: Frame) -> bool {
+        let is_so = |value: Frame| value.string().is_some_and(is_later);
+        match self {
+            Self::Value => is_so(reply),
+            Self::Values(chosen) => {
+                reply.items().zip(chosen).any(|(value, is_chosen)| *is_chosen && is_so(value))
+            }
+            Self::Length | Self::Range(..) => reply.items().any(is_so),
+        }
+    }
     pub fn write(&self, reply: &[u8], out: &mut Vec<u8>) {
         let Some(frame) = Frames::new(reply).next().filter(|frame| frame.error().is_none()) else {
             return out.raw(reply);
         };
+        if self.meets_later_version(frame) {
+            return out.error("ERR a value was compressed by a later version of cotenant");
+        }
         let value = || unpack(frame.item(0).and_then(Frame::string).unwrap_or_default());
         match self {
             Self::Length | Self::Range(..) if frame.kind() != b'*' => out.raw(reply),

@@ -1,7 +1,7 @@
 -- The error for a command that would show or change the bytes of a compressed value, if it would.
 -- `stored` gives a key's stored name. The mark is that of cotenant_compression.
 local name, request, count, stored = ...
-local mark, first, last = '\137CTZ\r\n\26\1', 2, 2
+local mark, first, last = '\137CTZ\r\n\26', 2, 2
 for at = 3, count do
   if string.sub(request[at], 1, #mark) == mark then
     return "ERR '" .. name .. "' cannot store a value that looks compressed: use a plain SET"

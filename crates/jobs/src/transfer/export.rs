@@ -6,7 +6,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 
 use cotenant_commands::glob::matches_any;
-use cotenant_compression::unpack;
+use cotenant_compression::{is_later, unpack};
 use cotenant_snapshot::contents::{Contents, Members, Stream, StreamId};
 use cotenant_snapshot::payload::Payload;
 use cotenant_snapshot::{Kind, Writer};
@@ -65,6 +65,12 @@ pub async fn export(
                 Read::Contents(Contents::String(text))
                     if matches_any(&source.compressed, &name) =>
                 {
+                    if is_later(&text) {
+                        let name = source.show(&short_name);
+                        return Err(Error::Failed(format!(
+                            "{name} was compressed by a later version of cotenant"
+                        )));
+                    }
                     (Contents::String(unpack(&text).into()).encode(RDB_VERSION), RDB_VERSION)
                 }
                 Read::Contents(contents) => {
