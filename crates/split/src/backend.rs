@@ -33,7 +33,7 @@ pub enum Error {
 
 impl Error {
     pub(crate) fn malformed() -> Self {
-        Self::Reply("ERR The stored form of a split key is damaged, or of a later version".into())
+        Self::Reply("ERR The stored form of a split key is damaged or of a later version".into())
     }
 
     pub(crate) fn reserved_member() -> Self {

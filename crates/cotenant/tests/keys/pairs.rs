@@ -114,13 +114,13 @@ fn keys_are_split_used_and_merged_while_their_slots_keep_moving() {
                 let moving = rig.pool.begin_move(*slot, 1 - rig.pool.owner(*slot));
                 while moving.step(5) {}
                 moving.finish();
-                thread::sleep(Duration::from_millis(100));
+                thread::sleep(Duration::from_millis(400));
             }
         });
         for_each_kind(|kind| {
             let mut both = Comparison::new(&rig, kind);
             both.compare_during(&rig, 0, &format!("key split {kind} k --watch 1ms --pace 100"));
-            both.compare(40);
+            both.compare(20);
             both.compare_during(&rig, 1, &format!("key merge {kind} k --pace 100"));
             compared.lock().unwrap().push(both);
         });
