@@ -125,14 +125,13 @@ fn the_gateway_that_does_the_work_can_be_killed_at_each_step() {
         let mut rig = Rig::start(server, relay, &[(kind, "")]);
         let mut both = Comparison::new(&rig, kind);
         for (order, steps) in ["split --watch 1ms", "merge"].into_iter().zip(steps) {
-            let mut next = Some(wire.arm(steps[0]));
+            let trips = Vec::from_iter(steps.iter().map(|step| wire.arm_next(step)));
             let mut command =
                 rig.gateways[0].start(&format!("key {order} {kind} k --pace 100 --detach"));
-            for index in 1..=steps.len() {
-                let trip = next.take().unwrap()();
+            for wait_for_trip in trips {
+                let trip = wait_for_trip();
                 let gateway = &mut rig.gateways[trip.gateway];
                 gateway.process.kill();
-                next = steps.get(index).map(|step| wire.arm(step));
                 drop(trip);
                 gateway.restart();
                 both.clients = connect(&rig, kind);

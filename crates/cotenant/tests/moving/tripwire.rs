@@ -1,6 +1,7 @@
 //! A relay between one gateway and a server, which stops at a chosen request, so that a fault
 //! strikes at the same step however busy the machine is.
 
+use std::collections::VecDeque;
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -10,8 +11,8 @@ use std::time::Duration;
 
 use cotenant_testkit::free_port;
 
-/// The text to look for, and where to report it.
-type Armed = Arc<Mutex<Option<(String, Sender<Trip>)>>>;
+/// The texts to look for in turn, and where to report each.
+type Armed = Arc<Mutex<VecDeque<(String, Sender<Trip>)>>>;
 
 pub struct Tripwire {
     /// One for each gateway.
@@ -57,9 +58,17 @@ impl Tripwire {
         move || *self.connections[gateway].lock().unwrap() = Some(Vec::new())
     }
 
+    #[allow(dead_code, reason = "other suites share this file")]
     pub fn arm(&self, text: &str) -> impl FnOnce() -> Trip + use<> {
+        self.armed.lock().unwrap().clear();
+        self.arm_next(text)
+    }
+
+    /// From the moment that the one before it trips. So a gateway that tires of waiting for its
+    /// reply, before a slow test has struck, does not pass this one unseen.
+    pub fn arm_next(&self, text: &str) -> impl FnOnce() -> Trip + use<> {
         let (sender, trips): (_, Receiver<Trip>) = channel();
-        *self.armed.lock().unwrap() = Some((text.into(), sender));
+        self.armed.lock().unwrap().push_back((text.into(), sender));
         let text = text.to_owned();
         move || trips.recv_timeout(Duration::from_secs(120)).unwrap_or_else(|_| panic!("no {text}"))
     }
@@ -78,7 +87,7 @@ fn relay(near: TcpStream, far: TcpStream, gateway: usize, armed: Armed) {
     thread::spawn(move || {
         pump(&near, &far, |bytes, mut to| {
             let is_there = |text: &str| String::from_utf8_lossy(bytes).contains(text);
-            let tripped = armed.lock().unwrap().take_if(|(text, _)| is_there(text));
+            let tripped = armed.lock().unwrap().pop_front_if(|(text, _)| is_there(text));
             let _no_replies = tripped.as_ref().map(|_| replies.lock());
             let is_sent = to.write_all(bytes).is_ok();
             if let Some((_, trips)) = tripped {
