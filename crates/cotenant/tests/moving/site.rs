@@ -24,7 +24,13 @@ pub struct Gateway {
 impl Site {
     /// `pools` gives each gateway's `[pools]` sections. The tenant starts on `first`.
     pub fn start(first: &str, pools: impl Fn(usize) -> String) -> Self {
-        let site = Self { gateways: [0, 1].map(|index| Gateway::start(first, &pools(index))) };
+        let tenant = format!("[tenants.t]\npassword = 'secret'\npool = '{first}'");
+        Self::with_sections(|index| format!("{}\n{tenant}", pools(index)))
+    }
+
+    /// `sections` gives each gateway's pools and tenants.
+    pub fn with_sections(sections: impl Fn(usize) -> String) -> Self {
+        let site = Self { gateways: [0, 1].map(|index| Gateway::start(&sections(index))) };
         site.gateways.iter().for_each(Gateway::wait_until_ready);
         site
     }
@@ -39,12 +45,11 @@ impl Site {
 }
 
 impl Gateway {
-    fn start(first: &str, pools: &str) -> Self {
+    fn start(sections: &str) -> Self {
         let (port, admin_port, dir) = (free_port(), free_port(), TempDir::new().unwrap());
         let text = format!(
             "listen = '127.0.0.1:{port}'\nworkers = 2\n\
-             [admin]\nlisten = '127.0.0.1:{admin_port}'\ntoken = 'token'\n{pools}\n\
-             [tenants.t]\npassword = 'secret'\npool = '{first}'\n"
+             [admin]\nlisten = '127.0.0.1:{admin_port}'\ntoken = 'token'\n{sections}\n"
         );
         fs::write(dir.path().join("cotenant.toml"), text).unwrap();
         Self { process: Self::spawn(&dir), port, admin_port, dir }
@@ -52,7 +57,9 @@ impl Gateway {
 
     fn spawn(dir: &TempDir) -> Process {
         let log = File::options().create(true).append(true).open(dir.path().join("log")).unwrap();
-        let mut command = Command::new(env!("CARGO_BIN_EXE_cotenant"));
+        // A long run uses a copy, which no build replaces.
+        let copy = std::env::var_os("COTENANT_BINARY");
+        let mut command = Command::new(copy.unwrap_or(env!("CARGO_BIN_EXE_cotenant").into()));
         command.args(["serve", "--config", "cotenant.toml"]).current_dir(dir.path());
         Process::spawn(command.stderr(log))
     }
@@ -132,11 +139,16 @@ impl Gateway {
         }
     }
 
-    fn call(&self, method: &str, path: &str, body: &Value) -> Value {
+    pub fn call(&self, method: &str, path: &str, body: &Value) -> Value {
         serde_json::from_str(&self.request(method, &format!("/api/v1/{path}"), body)).unwrap()
     }
 
     fn request(&self, method: &str, path: &str, body: &Value) -> String {
+        self.try_request(method, path, body).unwrap_or_else(|it| panic!("{method} {path}: {it}"))
+    }
+
+    /// The body, or the whole response if it is a refusal.
+    pub fn try_request(&self, method: &str, path: &str, body: &Value) -> Result<String, String> {
         let mut stream = TcpStream::connect(("127.0.0.1", self.admin_port)).unwrap();
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let headers = "Authorization: Bearer token\r\nContent-Type: application/json";
@@ -147,8 +159,10 @@ impl Gateway {
         stream.write_all(request.as_bytes()).unwrap();
         let mut response = String::new();
         stream.read_to_string(&mut response).unwrap();
-        assert!(response[9..].starts_with('2'), "{method} {path}: {response}");
-        response.split_once("\r\n\r\n").unwrap().1.into()
+        if !response[9..].starts_with('2') {
+            return Err(response);
+        }
+        Ok(response.split_once("\r\n\r\n").unwrap().1.into())
     }
 }
 
