@@ -52,6 +52,9 @@ return {
   end,
   settle = function()
     for _, key in ipairs(keys) do
+      if (command == 'setnx' or command == 'msetnx') and key.expired_at ~= -2 then return end
+    end
+    for _, key in ipairs(keys) do
       local default, max, jitter = rule_of(key.name)
       if default then settle(key, default, max, jitter) end
     end

@@ -215,6 +215,8 @@ pub(super) fn plan(
     let (fills, caps) = match effect {
         _ if asked.persists => (false, false),
         TtlEffect::Changes => (false, false),
+        // Only a key that they make may get one, so the gateway sends other commands for them.
+        _ if matches!(command.name, "setnx" | "msetnx") => (false, false),
         TtlEffect::Carries(_) => (true, true),
         // One TTL for keys under several rules.
         _ if !asked.given.is_empty() => (false, common.is_none()),

@@ -1,6 +1,7 @@
 //! Holding a tenant to its policy. `cotenant_commands::policy` has the logic.
 
 mod compressed;
+mod if_absent;
 mod ttl;
 mod values;
 

@@ -114,6 +114,9 @@ impl Scope {
             let translate = |request: Request| self.translate_as_given(command, request, out);
             return self.translate_scan(command, request, translate);
         }
+        if let Some(translation) = self.translate_if_absent(command, request, out)? {
+            return Ok(translation);
+        }
         self.translate_as_given(command, request, out)
     }
 

@@ -29,6 +29,10 @@ const CASES: &[(&str, i64)] = &[
     ("SETEX K 99999 v", MAX),
     ("PSETEX K 3000000 v", 3000),
     ("SETNX K v", DEFAULT),
+    ("SETNX K v; SETNX K w; GET K", DEFAULT),
+    ("MSETNX F v K w; MSETNX F x K y; MGET F K", DEFAULT),
+    ("SET F v; MSETNX K v F w", -2),
+    ("MSETNX K v F", -2),
     ("SET K v EX 3000; GETSET K w", DEFAULT),
     ("MSET F v K v", DEFAULT),
     ("INCR K", DEFAULT),
@@ -184,6 +188,17 @@ fn restored_keys_late_pops_and_newer_commands_get_ttls() {
     client.run("RPUSH queue job");
     assert_eq!(blocked.read().text(), "job");
     assert_ttl(blocked, "taken", DEFAULT, "after a block");
+}
+
+#[test]
+fn a_failed_setnx_leaves_a_lasting_key_alone() {
+    let rig = Rig::with(Flavor::Redis8, &tenant(RULES));
+    let client = &mut rig.login("p");
+    rig.server.client().ok("SET tenant:p:old v");
+    for way in [Way::Pipelined, Way::Transaction, Way::Script, Way::WhileWatching] {
+        perform(client, way, &["SETNX old w".into(), "MSETNX new w old w".into()]);
+        assert_ttl(client, "old", -1, &format!("{way:?}"));
+    }
 }
 
 #[test]
