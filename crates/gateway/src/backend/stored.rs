@@ -4,6 +4,7 @@
 //! CONFIG SET. Its value is `1 <database map> <event classes>`, where 1 is the format's version.
 //! While a flush runs, the field `<tenant> flush` has the stored number of the database, or 16,
 //! then the run id of the server that took the note, and the name of the gateway that wrote it.
+//! The field `<tenant> unconfirmed` comes with it, and goes once that gateway knows of its arrival.
 
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
@@ -26,6 +27,7 @@ use crate::worker::task::{defer, with};
 
 const KEY: &str = "cotenant:tenants";
 const FLUSH: &str = " flush";
+const UNCONFIRMED: &str = " unconfirmed";
 const KEEPER_PATIENCE: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,8 +80,8 @@ impl FlushNote {
 pub struct Records {
     pub by_tenant: HashMap<String, Stored>,
     pub flushes: HashMap<String, FlushNote>,
-    /// Tenants that this gateway has let go on although the server may have a note of theirs.
-    pub void_flushes: HashSet<String>,
+    /// Tenants whose note may have arrived after its gateway gave up and let them go on.
+    pub unconfirmed: HashSet<String>,
     /// Counts this gateway's writes, so that a read which they overtook is ignored.
     writes: u64,
     is_loaded: bool,
@@ -106,25 +108,24 @@ pub async fn store(tenant: &Rc<LocalTenant>, stored: Stored) -> Result<(), Stop>
 
 /// Notes that a flush of this stored database begins, or that none runs.
 pub async fn note_flush(tenant: &Rc<LocalTenant>, database: Option<u8>) -> Result<(), Stop> {
-    let field = format!("{}{FLUSH}", tenant.id);
-    let (run_id, routes, id) = (keeper_run_id(tenant).await, tenant.routes, tenant.id.to_string());
-    let gateway = with(move |worker| {
-        // It stays so unless the server answers.
-        worker.routes[routes].pool.records.lock().void_flushes.insert(id);
-        worker.shared.name.clone()
-    })
-    .await;
+    let [field, doubt] = [FLUSH, UNCONFIRMED].map(|suffix| format!("{}{suffix}", tenant.id));
+    let run_id = keeper_run_id(tenant).await;
+    let gateway = with(move |worker| worker.shared.name.clone()).await;
     let note = database.map(|database| FlushNote { database, run_id, gateway });
     let command = match &note {
-        Some(note) => Commands::one(&["HSET", KEY, &field, &note.encode()]),
-        None => Commands::one(&["HDEL", KEY, &field]),
+        Some(note) => Commands::one(&["HSET", KEY, &field, &note.encode(), &doubt, ""]),
+        None => Commands::one(&["HDEL", KEY, &field, &doubt]),
     };
     write(tenant, command, move |records, id| {
-        records.void_flushes.remove(&id);
         records.flushes.remove(&id);
         records.flushes.extend(note.map(|note| (id, note)));
     })
-    .await
+    .await?;
+    // The tenant now waits until the note is gone, so it does no harm if this arrives late.
+    if database.is_some() {
+        write(tenant, Commands::one(&["HDEL", KEY, &doubt]), |_, _| {}).await?;
+    }
+    Ok(())
 }
 
 /// Of the server that has the pool's records.
@@ -198,11 +199,15 @@ async fn synchronize(pool: &Pool, client: &mut Client, shared: &Shared) -> Resul
     let (writes, slot) = (pool.records.lock().writes, slot_of(KEY.as_bytes()));
     let reply = client.call(slot, &Commands::one(&["HGETALL", KEY])).await?;
     let [all] = Error::check_all(&reply)?;
-    let (mut found, mut flushes) = (HashMap::new(), HashMap::new());
+    let (mut found, mut flushes, mut unconfirmed) =
+        (HashMap::new(), HashMap::new(), HashSet::new());
     let decoded = all.pairs().try_for_each(|(field, value): (Frame, Frame)| {
         let (field, value) = (field.text()?, value.text()?);
         match field.strip_suffix(FLUSH) {
             Some(id) => _ = flushes.insert(id.to_owned(), FlushNote::decode(value)?),
+            None if let Some(id) = field.strip_suffix(UNCONFIRMED) => {
+                _ = unconfirmed.insert(id.into())
+            }
             None => _ = found.insert(field.to_owned(), Stored::decode(value)?),
         }
         Some(())
@@ -221,6 +226,7 @@ async fn synchronize(pool: &Pool, client: &mut Client, shared: &Shared) -> Resul
             lost.add(&["HSETNX", KEY, id, &stored.encode()]);
         }
         records.by_tenant.extend(found);
+        records.unconfirmed = unconfirmed;
         let before = std::mem::replace(&mut records.flushes, flushes);
         for id in records.by_tenant.keys().chain(records.flushes.keys()).chain(before.keys()) {
             let tenant = directory.tenants.get(id.as_str()).filter(|it| it.pool == pool.name);

@@ -103,17 +103,17 @@ impl Worker {
             let noted = shared.control.spawn(async move {
                 read_records(&pool, &reader).await.ok()?;
                 let records = pool.records.lock();
-                let is_void = records.void_flushes.contains(id.as_str());
+                let is_void = records.unconfirmed.contains(id.as_str());
                 Some((records.flushes.get(id.as_str()).cloned()?, is_void))
             });
             let Ok(Some((note, is_void))) = noted.await else { return };
-            // Only its writer knows whether a note arrived after the flush had been given up.
+            // Its writer deals with it, for as long as that lives.
             if shared.fleet.peers().contains(&note.gateway) {
                 return;
             }
             // One shard's failover can lose the note's end while others keep later writes.
             let may_have_ended = tenant.is_on_cluster && note.run_id != keeper_run_id(&tenant).await;
-            if may_have_ended || (is_void && note.gateway == shared.name) {
+            if may_have_ended || is_void {
                 tracing::warn!(tenant = %tenant.id, "dropping the note of a flush that may have ended");
                 let _ = note_flush(&tenant, None).await;
                 hold.spread().await;

@@ -154,6 +154,17 @@ fn a_flush_that_failed_on_a_frozen_shard_erases_no_later_write() {
 }
 
 #[test]
+fn a_note_that_comes_late_from_a_gateway_that_has_died_erases_nothing() {
+    let rig = Rig::start();
+    let (mut client, mut direct) = (rig.login("a"), rig.server.client());
+    client.ok("SET k later");
+    let note = format!("16 {} 0123456789ab", direct.info("run_id").unwrap());
+    direct.call(&["HSET", "cotenant:tenants", "a flush", &note, "a unconfirmed", ""]);
+    eventually("the note is gone", || direct.run("HLEN cotenant:tenants").int() == 0);
+    assert_eq!(client.run("GET k").text(), "later");
+}
+
+#[test]
 fn the_note_of_a_flush_is_acted_on_only_by_the_server_that_took_it() {
     let rig = Rig::on_cluster(Flavor::Redis8, "");
     let keeper = rig.server.owner(rig.server.slot_of("cotenant:tenants"));
