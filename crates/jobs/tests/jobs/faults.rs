@@ -181,6 +181,27 @@ fn a_big_key_that_expires_and_is_made_again_or_is_popped_under_new_members_is_fo
 }
 
 #[test]
+fn a_big_string_that_is_evicted_and_grows_back_within_a_round_keeps_no_old_bytes() {
+    let (_servers, host, source, target) = pair("shared");
+    let mut tenant = host.direct(&source);
+    tenant.call(0, &["SET", "seen", &"x".repeat(200_000)]);
+    host.start(&target, &stopping());
+    host.comes_to(Phase::Waiting);
+    // No journal has an eviction, and the writes around it explain the feed's report.
+    host.pipeline(&["SETBIT seen 1599999 1"]);
+    tenant.run("DEL seen");
+    host.pipeline(&["SETBIT seen 1599999 1"]);
+    host.order(GO);
+    eventually("it is done", || {
+        if host.latest().obstacle.is_some() && host.latest().phase == Phase::Waiting {
+            host.order(GO);
+        }
+        host.latest().phase == Phase::Done
+    });
+    assert_eq!(host.direct(&target).run("BITCOUNT seen").int(), 1);
+}
+
+#[test]
 fn a_key_that_cannot_be_read_within_the_pause_is_named_and_not_waited_for_again() {
     let (_servers, host, source, target) = pair("shared");
     let member = |i: u64| vec![i.to_string(), i.to_string()];

@@ -7,6 +7,9 @@ use crate::migration::Gateways;
 use crate::migration::mover::{Mover, Stop};
 use crate::{Error, Part};
 
+/// A server counts the bits of so many in about a millisecond.
+const COUNTED_BYTES: u64 = 4 << 20;
+
 impl<H: Gateways> Mover<'_, H> {
     /// Returns whether the two were the same.
     pub(super) async fn reconcile_string(&mut self, big: &Big) -> Result<bool, Stop> {
@@ -27,6 +30,24 @@ impl<H: Gateways> Mover<'_, H> {
         for run in pages.chunk_by(|a, b| **a + 1 == **b) {
             let end = (run[run.len() - 1] + 1) * PAGE_BYTES;
             self.copy_text(big, run[0] * PAGE_BYTES, end.min(present)).await?;
+        }
+        self.compare_bit_counts(big, wanted).await
+    }
+
+    /// A string that was evicted and has grown back is zero wherever the journals name no write,
+    /// so its copy has more bits set. As with lengths, a later write may explain a difference.
+    async fn compare_bit_counts(&mut self, big: &Big, length: u64) -> Result<(), Stop> {
+        for from in (0..length).step_by(COUNTED_BYTES as usize) {
+            let (first, last) = (digits(from), digits(length.min(from + COUNTED_BYTES) - 1));
+            let range: [&[u8]; 2] = [&first, &last];
+            let (wanted, present) = tokio::try_join!(
+                self.source.int_on(&big.from, "BITCOUNT", &range),
+                self.target.int_on(&big.to, "BITCOUNT", &range)
+            )?;
+            if wanted != present {
+                self.unsettled.insert(big.key.clone());
+                break;
+            }
         }
         Ok(())
     }
