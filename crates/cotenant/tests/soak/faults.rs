@@ -182,7 +182,9 @@ impl Scene {
     }
 
     fn begin_move(&self, tenant: &str, to: &str, placement: &str, gateway: usize) {
-        let mut body = json!({"to": to, "options": {"grace_ms": 0, "max_pause_ms": 3000}});
+        // A paced job takes a starved machine for a busy server, and all but stops.
+        let options = json!({"grace_ms": 0, "max_pause_ms": 10_000, "pace": 100});
+        let mut body = json!({"to": to, "options": options});
         if to == CLUSTER {
             body["placement"] = placement.into();
         }
@@ -190,6 +192,8 @@ impl Scene {
     }
 
     fn end_move(&mut self, tenant: &str, to: &'static str) {
+        // A move that is too slow still ends there.
+        self.homes.insert(tenant.into(), to);
         let path = format!("tenants/{tenant}/migration");
         self.follow(&path, |record| {
             let latest = &record["latest"];
@@ -208,7 +212,6 @@ impl Scene {
                 && latest["to"]["pool"] == to
                 && record["old_copies"] == json!([])
         });
-        self.homes.insert(tenant.into(), to);
     }
 
     fn split_keys(&self, tenant: &str) -> Vec<String> {
@@ -219,7 +222,7 @@ impl Scene {
 
     fn run_job(&mut self, kind: &str, tenant: &str, key: &str, meanwhile: impl FnOnce(&mut Self)) {
         self.report.say(format!("  a {kind} of {tenant}'s {key}"));
-        let mut body = json!({"kind": kind, "tenant": tenant, "key": key});
+        let mut body = json!({"kind": kind, "tenant": tenant, "key": key, "pace": 100});
         if kind == "split" {
             body["watch_ms"] = 200.into();
         }

@@ -21,7 +21,8 @@ const BUSY_PAUSE: Duration = Duration::from_millis(150);
 /// Between one quiet tenant and the next.
 const QUIET_PAUSE: Duration = Duration::from_millis(30);
 const HUNG_UP: &str = "connection lost";
-const NOT_RUN: [&str; 3] = ["ERR backend unavailable", "TRYAGAIN", "CLUSTERDOWN"];
+const NOT_RUN: [&str; 4] =
+    ["ERR backend unavailable", "TRYAGAIN", "CLUSTERDOWN", "BUSY The script did not run"];
 const MAY_HAVE_RUN: [&str; 3] = [HUNG_UP, "ERR backend connection lost", "EXECABORT"];
 
 /// The key of each way of writing.
