@@ -2,8 +2,8 @@
 -- A request is a list with its length in `n`. Errors are raised as the server's own are.
 local context, on_select = ...
 
-local room, visible, stored, channels, restores, rules, databases =
-  string.match(context, '^1 (%S*) %d+ %d+ %S* (%S*) (%S*) (%S*) (%S*) (%S*) (.*)')
+local room, visible, stored, channels, restores, epoch, rules, databases =
+  string.match(context, '^1 (%S*) %d+ %d+ %S* (%S*) (%S*) (%S*) (%a*)(%d*) (%S*) (.*)')
 local split_keys = string.sub(databases, -1) == ',' and string.match(databases, ' (,%S*)$')
 if split_keys then databases = string.sub(databases, 1, -#split_keys - 2) end
 local scope = { visible = visible, stored = stored, channels = channels, databases = databases }
@@ -159,6 +159,19 @@ local function perform(request, name, action, form, a, b, c)
   return send_with_names(request, action)
 end
 
+-- A cursor from before a move would skip elements, so it starts the scan again. Later ones are
+-- told by a tag, which keeps them within the 14 digits that tostring gives.
+local function scan_after_move(request, name, ...)
+  local span, tag, at = 2 ^ 40, epoch % 89 + 1, name == 'scan' and 2 or 3
+  local given = tonumber(string.match(text(request[at]), '^%d+$') or '')
+  if given then
+    request[at] = string.format('%.0f', math.floor(given / span) == tag and given % span or 0)
+  end
+  local page = perform(request, name, ...)
+  if page[1] ~= '0' then page[1] = string.format('%.0f', tag * span + page[1] % span) end
+  return page
+end
+
 -- As on a full server, a script that has begun to write is not stopped. See `Room`.
 local function check_room(name)
   local growing, listed = GROWING, ',' .. name .. ','
@@ -181,7 +194,8 @@ local function dispatch(request)
   end
   if room ~= '' then check_room(name) end
   ttls = policy and policy.admit(name, request, arity, traits)
-  local reply = perform(request, name, action, form, a, b, c)
+  local is_tagged = epoch ~= '' and string.find(name, '^[hsz]?scan$')
+  local reply = (is_tagged and scan_after_move or perform)(request, name, action, form, a, b, c)
   if ttls then ttls.settle() end
   return reply
 end

@@ -3,7 +3,8 @@
 //! Stored libraries read this, so it is a stored format. Its fields are separated by spaces:
 //! `1 <room> <budget in ms> <latest start> <outside key> <visible> <stored> <channels> <restores>
 //! <policy>`, then the prefix of each database. If the tenant has split keys, a last word has the
-//! SHA-1 of each one's stored name, between commas.
+//! SHA-1 of each one's stored name, between commas. If it has moved, `<restores>` is followed by
+//! its placement's epoch, with no space.
 
 use std::time::Duration;
 
@@ -38,6 +39,8 @@ pub struct Context<'a> {
     /// From `ScriptPolicy::word`.
     pub policy: &'a str,
     pub room: Room,
+    /// Of the tenant's placement. From 2 on, a script's cursors carry it.
+    pub epoch: u64,
 }
 
 impl Context<'_> {
@@ -48,6 +51,8 @@ impl Context<'_> {
         outside.push(b'?');
         let budget = self.budget.as_millis().to_string();
         let latest_start = self.latest_start.unwrap_or(0).to_string();
+        let mut restores = String::from(if self.restores { "restores" } else { "" });
+        restores.extend((self.epoch > 1).then(|| self.epoch.to_string()));
         let fields: [&[u8]; 10] = [
             b"1",
             match self.room {
@@ -62,7 +67,7 @@ impl Context<'_> {
             self.prefix.visible(),
             self.prefix.stored(),
             self.namespace.channels().stored(),
-            if self.restores { b"restores" } else { b"" },
+            restores.as_bytes(),
             self.policy.as_bytes(),
         ];
         let databases = self.databases.iter().map(|at| self.namespace.database(*at).stored());

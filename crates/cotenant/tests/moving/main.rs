@@ -3,6 +3,7 @@
 mod connections;
 mod faults;
 mod files;
+mod hazards;
 #[allow(dead_code)]
 #[path = "../clients/runtimes.rs"]
 mod runtimes;

@@ -12,8 +12,9 @@ use std::time::{Duration, Instant};
 use cotenant_pools::{Client, Error};
 use cotenant_resp::{Commands, Frames};
 
-/// A gateway that runs has opened a new link by then.
-const RETURN: Duration = Duration::from_secs(3);
+/// A gateway that runs has opened a new link by then, and one that does not will know that it has
+/// stood still.
+const RETURN: Duration = Duration::from_secs(5);
 /// One that has come back may have frozen since, so it is tried again after this.
 const KILL_AGAIN: Duration = Duration::from_secs(60);
 

@@ -34,14 +34,16 @@ pub(super) struct Job {
     collection: Mutex<Collection>,
     /// The version of the record that began it, and when it is over.
     hold: Mutex<Option<(u64, Instant)>>,
+    /// The gateways that have gone quiet for the hold.
+    quiet: Mutex<Vec<String>>,
     source: tokio::sync::Mutex<Option<Client>>,
     fence: tokio::sync::Mutex<Fence>,
 }
 
 impl Job {
     pub fn new(runner: Runner) -> Self {
-        let (collection, hold, source, fence) = Default::default();
-        Self { runner, collection, hold, source, fence }
+        let (collection, hold, quiet, source, fence) = Default::default();
+        Self { runner, collection, hold, quiet, source, fence }
     }
 }
 
@@ -97,6 +99,15 @@ impl Migration<Job> {
             let pool = &client.pool.name;
             unavailable(format!("cannot fence silent gateways on pool {pool}: {error}"))
         })?;
+        if fenced.is_none() {
+            let listeners = self.shared.fleet.listeners().await.map_err(unavailable)?;
+            if let Some(name) = listeners.iter().find(|name| !answers.contains_key(*name)) {
+                return Ok(Some(format!(
+                    "gateway {name} is connected but silent, and the source withholds CLIENT LIST: \
+                     wake it, or stop it"
+                )));
+            }
+        }
         let mut collection = self.writer.collection.lock();
         match fenced {
             Some(Fenced { killed_links: links @ 1.., .. }) => {
@@ -114,6 +125,15 @@ impl Migration<Job> {
 
     async fn require_fenced(&self, answers: &BTreeMap<String, Vec<u8>>) -> Result<()> {
         self.fence(answers).await?.map_or(Ok(()), |why| Err(unavailable(why)))
+    }
+
+    /// One that has gone quiet and has not pledged may serve the source again, even if it is gone.
+    async fn take_pledges(&self) -> Result<()> {
+        let answers = self.ask(Step::Pledge).await?;
+        match self.writer.quiet.lock().iter().find(|name| !answers.contains_key(*name)) {
+            Some(name) => Err(unavailable(format!("gateway {name} has gone during the pause"))),
+            None => Ok(()),
+        }
     }
 
     async fn source(&self) -> Result<MappedMutexGuard<'_, Client>> {
@@ -217,7 +237,9 @@ impl Gateways for Migration<Job> {
         };
         let version = self.change_cutover(hold).await?;
         *self.writer.hold.lock() = Some((version, end));
-        self.require_fenced(&self.ask(Step::Quiet).await?).await?;
+        let answers = self.ask(Step::Quiet).await?;
+        self.require_fenced(&answers).await?;
+        *self.writer.quiet.lock() = answers.into_keys().collect();
         self.ask(Step::Still).await.map(drop)
     }
 
@@ -231,6 +253,10 @@ impl Gateways for Migration<Job> {
         let (held, _) = self.writer.hold.lock().ok_or_else(|| unavailable("there is no hold"))?;
         let (id, epoch) = (self.id.as_str(), self.current()?.0.standing.lock().epoch + 1);
         self.bring_settings(to).await?;
+        if let Err(error) = self.take_pledges().await {
+            self.current()?.0.moving.pledge.lock().take_back(held);
+            return Err(error);
+        }
         let recorded = self.shared.store.get::<Place>(PLACEMENT, id).map_or(0, |it| it.version);
         let arriving =
             Cutover { epoch, hold_ms: Some(ARRIVAL.as_millis() as u64), ..Cutover::default() };

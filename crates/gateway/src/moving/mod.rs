@@ -9,7 +9,7 @@
 //! ```
 //!
 //! Any gateway ends a hold whose time is over. That and the switch are both a compare-and-set on
-//! the same record, so only one of them happens.
+//! the same record, so only one of them happens. For when that cannot be reached, see `pledge`.
 //!
 //! Stored format 1: `Cutover`, in JSON.
 
@@ -23,6 +23,7 @@ mod host;
 mod journal;
 mod listing;
 mod mirror;
+mod pledge;
 mod registry;
 mod runner;
 mod split_keys;
@@ -67,6 +68,7 @@ struct Cutover {
 pub struct Moving {
     /// The version of the record that its gates reflect.
     version: Mutex<u64>,
+    pledge: Mutex<pledge::Pledge>,
     ledger: Mutex<Option<Arc<journal::Ledger>>>,
     mirror: Mutex<Option<mirror::Mirror>>,
     /// That of its placement, where the fast path can read it.
@@ -75,7 +77,7 @@ pub struct Moving {
 
 impl Moving {
     #[inline]
-    fn epoch(&self) -> u64 {
+    pub fn epoch(&self) -> u64 {
         self.epoch.load(Relaxed)
     }
 }
@@ -100,7 +102,8 @@ impl Shared {
 
         journal::follow(self, tenant, cutover.journal);
         mirror::follow(self, tenant, cutover.mirror.as_ref());
-        if cutover.hold_ms.is_some() || (cutover.epoch > epoch && epoch > 0) {
+        let is_called_off = *tenant.moving.pledge.lock() == pledge::Pledge::Withheld(version);
+        if (cutover.hold_ms.is_some() && !is_called_off) || (cutover.epoch > epoch && epoch > 0) {
             self.shut_out(tenant, Gate::Moving);
         } else if tenant.gates.set(Gate::Moving, false) {
             tenant.gates.set(Gate::Stuck, false);
@@ -117,14 +120,19 @@ impl Shared {
     }
 }
 
-/// Without the state nobody can tell whether the switch was made, so the tenant cannot be served.
+/// Without the state, a gateway that has pledged cannot tell whether the switch was made.
 async fn end_hold(shared: Arc<Shared>, tenant: Arc<Tenant>, version: u64, open: Cutover) {
     let deadline = Instant::now() + shared.directory().limits.backend_timeout;
     while *tenant.moving.version.lock() == version
         && let Err(Error::Unavailable(why)) =
             shared.store.put(CUTOVER, tenant.id.as_str(), version, &open).await
     {
-        if Instant::now() > deadline && tenant.gates.set(Gate::Stuck, true) {
+        if tenant.moving.pledge.lock().withhold(version) {
+            tracing::warn!(tenant = %tenant.id, why, "its cutover is called off");
+            shared.follow_cutover(&tenant);
+        }
+        let is_overdue = Instant::now() > deadline && tenant.gates.has(Gate::Moving);
+        if is_overdue && tenant.gates.set(Gate::Stuck, true) {
             tracing::error!(tenant = %tenant.id, why, "refused: its cutover cannot be ended");
             shared.tell_workers(Worker::unpark);
         }

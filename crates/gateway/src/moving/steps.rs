@@ -48,6 +48,8 @@ pub(super) enum Step {
     Quiet,
     /// Nobody writes any more: end the blocks, and deliver the last messages.
     Still,
+    /// Keep the hold until the state tells whether the switch was made.
+    Pledge,
     /// Hand the clients over, and subscribe at the new place.
     Arrive,
 }
@@ -95,7 +97,14 @@ async fn take_step(shared: &Arc<Shared>, question: &Question) -> Result<Vec<u8>,
             ledger.page(shared, &tenant, offset, *drains).await.ok_or("its journal is out of step")
         }
         Step::Quiet | Step::Still if !tenant.gates.has(Gate::Moving) => Err("its hold has ended"),
-        Step::Quiet => all(shared.on_workers(move || until_idle(tenant, false, deadline)).await),
+        Step::Quiet => {
+            tenant.moving.pledge.lock().expect(question.version);
+            all(shared.on_workers(move || until_idle(tenant, false, deadline)).await)
+        }
+        Step::Pledge => {
+            let is_given = tenant.moving.pledge.lock().give(question.version);
+            is_given.then(Vec::new).ok_or("its hold has ended")
+        }
         Step::Still => {
             let still = shared.on_workers(move || async move {
                 let is_still = restart_blocks(&tenant).await

@@ -106,6 +106,7 @@ pub fn stored_call(
     let (tenant, prefix, map) = (&scope.tenant, scope.prefix(), scope.tenant.databases());
     let context = Context {
         room: tenant.room(),
+        epoch: tenant.moving.epoch(),
         namespace: &tenant.namespace,
         prefix,
         databases: &std::array::from_fn::<_, { DATABASES as usize }, _>(|at| {

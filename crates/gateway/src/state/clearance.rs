@@ -3,6 +3,7 @@
 //! A gateway that misses a move has its links killed. When it wakes it opens new ones, which may
 //! already have been given requests. So unless the gateway has been following the state all along,
 //! it reads that first, and the link fails if some tenant has been shut out since it was opened.
+//! An exclusive pool has no markers, so after standing still it needs a shared pool's word.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Instant;
@@ -15,6 +16,9 @@ use crate::shared::Shared;
 use crate::tenant::Tenant;
 use crate::worker::Worker;
 use crate::worker::task::with;
+
+const IN_DOUBT: &str =
+    "this gateway has stood still, and no shared pool can tell it whether the tenant has moved";
 
 /// How things stood when a link was opened.
 pub struct Opening {
@@ -59,14 +63,23 @@ impl Worker {
         }
         let (shared, pool) =
             (self.shared.clone(), self.nodes[self.links[id].node].pool.name.clone());
+        let is_exclusive = self.nodes[self.links[id].node].pool.settings.exclusive;
         let catching_up = self.shared.control.spawn(async move {
-            _ = tokio::join!(shared.store.refresh(), shared.state.placer.read_markers(&pool));
+            let State { store, placer, .. } = &shared.state;
+            let (read, ()) = tokio::join!(store.refresh(), placer.read_markers(&pool));
+            let has_stood_still = store.fresh_until().is_some_and(|until| until < Instant::now());
+            let is_in_doubt = is_exclusive
+                && read.is_err()
+                && has_stood_still
+                && !placer.read_any_markers().await;
             shared.apply_state();
+            is_in_doubt
         });
         self.spawn(async move {
-            let _ = catching_up.await;
+            let is_in_doubt = catching_up.await.unwrap_or(true);
             with(move |worker| {
                 match worker.shared.state.shutouts.load(SeqCst) == opening.shutouts {
+                    _ if is_in_doubt => worker.fail_link(id, IN_DOUBT),
                     true if worker.links.contains_key(id) => then(worker),
                     _ => worker.fail_link(id, "a tenant has moved meanwhile"),
                 }

@@ -90,6 +90,25 @@ impl Fleet {
         self.roster.lock().live(Instant::now()).cloned().collect()
     }
 
+    /// The gateways that have a connection for messages, which a frozen one keeps.
+    pub async fn listeners(&self) -> Result<Vec<String>, crate::Error> {
+        let pools = Vec::from_iter(
+            self.routes.lock().iter().filter(|it| it.is_up()).map(|it| it.pool.clone()),
+        );
+        let listing = cotenant_resp::Commands::one(&["PUBSUB", "CHANNELS", &channel_of("*")]);
+        let (prefix, mut names) = (channel_of(""), Vec::new());
+        for pool in pools {
+            let (layout, mut client) = (pool.layout().await?, pool.client());
+            for primary in layout.primaries() {
+                let reply = client.call_on(primary, &listing).await?;
+                let [channels] = crate::Error::check_all(&reply)?;
+                let found = channels.items().filter_map(|it| it.text()?.strip_prefix(&prefix));
+                names.extend(found.map(String::from));
+            }
+        }
+        Ok(names)
+    }
+
     /// Whether some pool carries messages, so that `peers` is complete.
     pub fn is_connected(&self) -> bool {
         self.routes.lock().iter().any(Route::is_up)

@@ -13,6 +13,8 @@ use super::{Change, Error, Store};
 
 /// Writers also tell the fleet, so this matters only when that message is lost.
 const POLL: Duration = Duration::from_millis(500);
+/// What a silent pool can add to `FRESHNESS` between two attempts, if it stops during a write.
+const SLACK: Duration = Duration::from_millis(1900);
 const TOPIC: &str = "state";
 const MAX_RECORDS: usize = 500_000;
 
@@ -82,7 +84,7 @@ impl Store {
         Ok(())
     }
 
-    /// It is in the past after the process has stood still, until it has tried the pool again.
+    /// It is in the past after the process has stood still, until it has read the pool again.
     pub fn fresh_until(&self) -> Option<Instant> {
         self.known.lock().fresh_until
     }
@@ -235,10 +237,11 @@ impl Store {
             Ok(()) if was_up == Some(false) => tracing::info!("the shared state is available"),
             _ => {}
         }
-        // A failure that took too long may be due to this process having stood still.
+        // After standing still it may have been fenced, which only the state can tell.
+        let has_stood_still = known.fresh_until.is_some_and(|until| until.elapsed() > SLACK);
         if outcome.is_ok() {
             known.fresh_until = Some(began + Self::FRESHNESS);
-        } else if began.elapsed() < PATIENCE + POLL {
+        } else if !has_stood_still || known.candidates.pools.is_empty() {
             known.fresh_until = Some(Instant::now() + Self::FRESHNESS);
         }
         known.has_history |= outcome.is_ok();

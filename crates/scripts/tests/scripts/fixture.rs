@@ -115,6 +115,7 @@ impl Fixture {
             Context {
                 room: cotenant_scripts::Room::Enough,
                 policy: "",
+                epoch: 1,
                 namespace,
                 prefix,
                 databases,

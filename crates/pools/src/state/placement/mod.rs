@@ -189,6 +189,19 @@ impl Placer {
         }
     }
 
+    /// False if there are shared pools and none answers. Each knows of every move.
+    pub async fn read_any_markers(&self) -> bool {
+        let plan = self.findings.lock().plan.clone();
+        let Some(plan) = plan.filter(|plan| !plan.markers.is_empty()) else { return true };
+        for (pool, markers) in plan.markers.iter() {
+            self.read_markers(pool).await;
+            if markers.seen().has_answered == Some(true) {
+                return true;
+            }
+        }
+        false
+    }
+
     fn markers_of(&self, pool: &str) -> Option<Arc<Markers>> {
         self.findings.lock().plan.as_ref()?.markers.get(pool).cloned()
     }
