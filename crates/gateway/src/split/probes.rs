@@ -18,6 +18,8 @@ type Waiter = (ClientId, Rc<RefCell<Flight>>, u8);
 #[derive(Default)]
 pub struct Volleys {
     pub(super) fired: usize,
+    /// What the worker's count of launches would be if it had launched nothing else since.
+    pub(super) launches: u64,
     asked: Vec<(LinkId, Probes, Vec<Waiter>)>,
 }
 
@@ -39,12 +41,19 @@ impl Worker {
     /// At the end of a turn. Returns whether the links are to be written to now.
     #[inline]
     pub fn finish_volleys(&mut self) -> bool {
-        self.volleys.fired == 0 || self.send_probes_if_due()
+        let is_due = self.volleys.fired == 0 || self.send_probes_if_due();
+        if is_due {
+            self.volleys.launches = self.hot.launches;
+        }
+        is_due
     }
 
     #[inline(never)]
     fn send_probes_if_due(&mut self) -> bool {
-        if self.batching.holds_links(self.volleys.fired, self.unflushed_links.len()) {
+        // Other requests are on the same links, and gain nothing by waiting.
+        let (fired, others) = (self.volleys.fired, self.hot.launches - self.volleys.launches);
+        let links = if others <= fired as u64 / 8 { self.unflushed_links.len() } else { 0 };
+        if self.batching.holds_links(fired, links) {
             return false;
         }
         for (link, probes, waiters) in mem::take(&mut self.volleys).asked {

@@ -212,6 +212,7 @@ impl Worker {
             };
             self.end_run(id, budget, (run.link, run.start), input_bytes, |worker| {
                 worker.launch(id, run, Handler::Then(Box::new(arrive)), false);
+                worker.volleys.launches += 1;
             });
         }
         self.account(id, Tally { requests, bytes: used, suspect: &input[..used], may_write: &[] });
