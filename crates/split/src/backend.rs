@@ -60,6 +60,11 @@ pub trait Backend {
     /// Is told of each member of a bucket that the next batch may write.
     fn will_write(&mut self, _bucket: &[u8], _member: &[u8]) {}
 
+    /// Whether a blocking pop is to look again. If not, its reply is empty.
+    fn may_wait(&mut self) -> impl Future<Output = bool> {
+        async { true }
+    }
+
     /// Fails if the reply is no longer wanted, or may not grow to this size.
     fn keep_going(&mut self, held_bytes: usize) -> impl Future<Output = Result<()>>;
 }

@@ -77,7 +77,9 @@ impl<B: Backend> Session<'_, B> {
                 return Ok(Vec::new());
             }
             self.backend.sleep(pause).await;
-            self.backend.keep_going(0).await?;
+            if !self.backend.may_wait().await {
+                return Ok(Vec::new());
+            }
             pause = (2 * pause).min(LONGEST_PAUSE);
         }
     }

@@ -105,6 +105,30 @@ const FREEING: &str = r#""phase":"freeing""#;
 const RESTORING: &str = "\r\nrestore\r\n";
 const CLEARING_UP: &str = "@split{*}";
 
+#[test]
+fn a_client_that_leaves_while_its_pop_waits_for_a_split_takes_nothing() {
+    let server = Server::start(Flavor::Redis8);
+    let wire = Tripwire::before(server.port());
+    let relay = |gateway: usize| format!("url = 'redis://127.0.0.1:{}'", wire.ports[gateway]);
+    let rig = Rig::start(server, relay, &[("a", "")]);
+    crate::fill(&mut rig.gateways[0].login("a"), "RPUSH k #", 400);
+    let wait_for_trip = wire.arm_next(ROUTING);
+    let _command = rig.gateways[0].start("key split a k --watch 1ms --detach");
+    let trip = wait_for_trip();
+    let [mut leaver, mut other] = [(); 2].map(|()| rig.gateways[1 - trip.gateway].login("a"));
+    thread::sleep(Duration::from_millis(300));
+    other.run("LTRIM k 1 0");
+    leaver.send("BLPOP k 0");
+    thread::sleep(Duration::from_millis(100));
+    drop(leaver);
+    cotenant_testkit::eventually("it is closed", || {
+        other.info("connected_clients").unwrap() == "1"
+    });
+    drop(trip);
+    other.run("RPUSH k kept");
+    assert_eq!(other.run("LPOP k").text(), "kept");
+}
+
 /// A list is moved in place, so it has fewer steps.
 #[test]
 fn the_gateway_that_does_the_work_can_be_killed_at_each_step() {

@@ -61,7 +61,7 @@ impl Client {
 impl Worker {
     /// If so, nothing more of its input is read or run here.
     #[inline]
-    pub(super) fn is_to_be_passed(&self, client: &Client) -> bool {
+    pub fn is_to_be_passed(&self, client: &Client) -> bool {
         self.is_draining()
             && client.stream.as_ref().is_some_and(|stream| !stream.is_tls())
             && client.ending.is_none()

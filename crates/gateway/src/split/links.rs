@@ -173,6 +173,15 @@ impl Backend for Links {
         self.tenant.standing.lock().epoch
     }
 
+    async fn may_wait(&mut self) -> bool {
+        let Some(id) = self.client else { return true };
+        with(move |worker| {
+            let is_leaving = worker.is_to_be_passed(&worker.clients[id]);
+            !(is_leaving || worker.drain_deadline.is_some() || worker.has_hung_up(id))
+        })
+        .await
+    }
+
     async fn keep_going(&mut self, held_bytes: usize) -> Result<(), Error> {
         let Some(client) = self.client else { return Ok(()) };
         let gone = |_| Error::Reply("ERR the client has gone".into());

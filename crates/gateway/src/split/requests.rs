@@ -14,7 +14,7 @@ use cotenant_tenancy::slots::slot_of;
 use super::links::Links;
 use super::uses::{Setting, Use};
 use super::{Key, Keys};
-use crate::client::{ClientId, Session};
+use crate::client::{ClientId, Reason, Session};
 use crate::request::{Answer, Stop, encoded, single};
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
@@ -133,9 +133,8 @@ impl Worker {
                 // The write stands whatever becomes of these, and the next one has them again.
                 _ = links.scatter(&follow_ups).await;
             }
-            // It has to wait, for what is an ordinary key now.
             if let Some(again) = again.filter(|_| reply.is_empty()) {
-                with(move |worker| worker.clients[id].rewind(again.request())).await;
+                return with(move |worker| worker.block_anew(id, again.request())).await;
             }
             match is_packed && command.name == "set" {
                 true => encoded(|out| Shown::Value.write(&reply, out)),
@@ -144,6 +143,18 @@ impl Worker {
         })?;
         self.give(id, answer);
         Ok(())
+    }
+
+    /// For a pop that has to wait, for what is an ordinary key now or in another process.
+    fn block_anew(&mut self, id: ClientId, request: Request) -> Result<Vec<u8>, Stop> {
+        if self.has_hung_up(id) {
+            self.close(id, Reason::HungUp);
+        } else if self.drain_deadline.is_some() {
+            return encoded(|out| out.null_array(self.clients[id].session.protocol));
+        } else {
+            self.clients[id].rewind(request);
+        }
+        Ok(Vec::new())
     }
 
     /// One key after another, so not at one moment.
