@@ -31,6 +31,7 @@ pub struct Passport {
     is_resp3: bool,
     database: u8,
     was_watching: bool,
+    may_have_lost_writes: bool,
     replies: Replies,
     interests: Interests,
     /// Its own, its library's, and that library's version.
@@ -50,6 +51,7 @@ impl Client {
             is_resp3: session.protocol == Protocol::Resp3,
             database: session.database,
             was_watching: session.watch != Watch::None,
+            may_have_lost_writes: self.own_writes.may_be_lost,
             replies: session.replies,
             interests: Interests::of(session),
             names: [&session.name, &session.library_name, &session.library_version]
@@ -122,6 +124,7 @@ impl Worker {
         let [name, library_name, library_version] = passport.names;
         let client = &mut self.clients[id];
         client.number = passport.number;
+        client.own_writes.may_be_lost = passport.may_have_lost_writes;
         client.input.bytes.extend_from_slice(unread);
         client.wait = Wait::Replies;
         client.session = Session {

@@ -1,7 +1,7 @@
 //! Cursors across a move, a restart or a failover.
 //!
 //! A cursor from the old server would skip members on the new one, whose hash seed differs. So a
-//! cursor carries its placement's epoch, and for a collection its servers' runs, and a scan starts
+//! cursor carries its placement's epoch, and its server's run unless a walk sees to that, and a scan starts
 //! again with any other. Members then repeat, as SCAN allows.
 
 use cotenant_commands::{Action, Command};
@@ -32,9 +32,10 @@ impl Scope {
     ) -> Result<Translation, Stop> {
         let epoch = self.tenant.moving.epoch().max(1);
         let (at, tag) = match command.action {
+            Action::Scan if self.passes(command) => (1, self.run.wrapping_add(epoch)),
             Action::Scan if epoch == 1 => return translate(request),
             Action::Scan => (1, epoch),
-            _ => (2, self.runs.wrapping_add(epoch)),
+            _ => (2, self.run.wrapping_add(epoch)),
         };
         let Some(cursor) = number(request.arg(at)) else { return translate(request) };
         let position = match Cursor::decode(cursor) {

@@ -136,11 +136,14 @@ impl Worker {
         command: Command,
         request: Request,
     ) -> Result<(), Stop> {
-        let scope = self.scope(id)?;
+        let mut scope = self.scope(id)?;
         let aim = match scope.tenant.aim(&command, request) {
             Ok(aim) => aim,
             Err(cross_slot) => return self.fan_out_keys(id, command, request).ok_or(cross_slot)?,
         };
+        if let Some(slot) = aim.slot {
+            scope.run = self.nodes[self.routes[scope.tenant.routes].node_of(slot)].run.unwrap_or(0);
+        }
         if self.read_from_replica(id, (&scope, aim), command, request) {
             return Ok(());
         }

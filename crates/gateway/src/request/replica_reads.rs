@@ -27,7 +27,7 @@ pub struct OwnWrites {
     is_unsettled: bool,
     answered_by: Option<Instant>,
     /// Its server has restarted or been replaced since its last WAIT.
-    pub(super) may_be_lost: bool,
+    pub may_be_lost: bool,
 }
 
 impl OwnWrites {

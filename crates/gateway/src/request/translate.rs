@@ -9,7 +9,7 @@ use cotenant_resp::{Encode, Frame, Frames, Protocol, Request, parse_int};
 use cotenant_tenancy::{DATABASES, KeyLayout, Prefix};
 
 use super::{NOT_AN_INTEGER, SYNTAX_ERROR, Stop};
-use crate::backend::{NodeId, Shaper};
+use crate::backend::Shaper;
 use crate::client::ClientId;
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
@@ -25,8 +25,8 @@ pub struct Scope {
     /// How many there are.
     pub databases: u16,
     pub may_restore: bool,
-    /// Changes when one of the tenant's servers restarts or is replaced.
-    pub runs: u64,
+    /// Changes when the request's server restarts or is replaced.
+    pub run: u64,
 }
 
 /// What becomes of the reply to a translated request.
@@ -70,13 +70,8 @@ impl Worker {
         let facts = self.nodes[tenant.node()].facts.as_ref();
         let may_restore = facts.is_some_and(|facts| facts.checks_payloads);
         let databases = facts.map_or(DATABASES.into(), |facts| facts.databases);
-        let run = |node: &NodeId| self.nodes[*node].run.unwrap_or(0);
-        let runs = match tenant.is_spread() {
-            true => self.routes[tenant.routes].nodes.iter().fold(0, |all, node| all ^ run(node)),
-            false => run(&tenant.node()),
-        };
         Ok(Scope {
-            runs,
+            run: self.nodes[tenant.node()].run.unwrap_or(0),
             tenant,
             protocol: session.protocol,
             database: session.database,
