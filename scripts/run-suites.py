@@ -17,6 +17,7 @@ TIMED = {
     "gateway/gateway": ["fairness::", "rates::", "failover::"],
     "gateway/policy": [""],
     "gateway/quotas": [""],
+    "cotenant/soak": [""],
 }
 LONGEST = [
     "gateway/gateway",

@@ -30,16 +30,16 @@ use crate::scene::Scene;
 const REST: Duration = Duration::from_secs(4);
 const AUDIT_PERIOD: Duration = Duration::from_secs(240);
 
-fn dice() -> StdRng {
+fn dice(default: u32) -> StdRng {
     let given = env::var("SOAK_SEED").map(|text| text.parse().expect("the seed is a number"));
-    let seed = given.unwrap_or_else(|_| rand::random::<u32>().into());
+    let seed = given.unwrap_or(default.into());
     println!("seed {seed}");
     StdRng::seed_from_u64(seed)
 }
 
 #[test]
 fn nothing_is_lost_or_left_behind_by_each_fault_once() {
-    let mut dice = dice();
+    let mut dice = dice(1);
     let mut scene = Scene::start(100, 1);
     let mut faults = Fault::SHORT;
     faults.shuffle(&mut dice);
@@ -54,7 +54,7 @@ fn nothing_is_lost_or_left_behind_by_each_fault_once() {
 fn long() {
     let duration = env::var("SOAK_DURATION").unwrap_or("1h".into());
     let duration = humantime::parse_duration(&duration).expect("a duration, such as 10m");
-    let mut dice = dice();
+    let mut dice = dice(rand::random());
     let mut scene = Scene::start(1000, 3);
     let (start, mut audited, mut footprint) =
         (Instant::now(), Instant::now(), Footprint::default());
