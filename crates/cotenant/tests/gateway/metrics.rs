@@ -23,7 +23,8 @@ fn refusals_are_counted_in_full_and_logged_sparingly() {
     let server = Server::start(Flavor::Redis8);
     let gateway = Metered::start(&server, "deny_commands = ['del']\nslowlog_threshold = '0s'");
     let client = &mut gateway.login("acme");
-    client.pipeline((0..500).map(|_| vec!["DEL", "private-name"]));
+    // On one key they would make it hot, which is logged with its name.
+    client.pipeline((0..500).map(|n| vec!["DEL".into(), format!("private-name-{n}")]));
     client.call(&[&b"GET"[..], b"k\xff"]);
     (0..3).for_each(|_| _ = Client::connect(gateway.port).run("AUTH acme private-guess"));
 
