@@ -91,7 +91,7 @@ struct Crowd {
 }
 
 impl Crowd {
-    /// `None` if the proxy does not have these commands.
+    /// `None` if the proxy does not take these commands in a pipeline.
     fn new(proxy: Option<&Proxy>, server: &Server, family: usize, size: usize) -> Option<Self> {
         let ((_, fill, round), rng) = (FAMILIES[family], &mut StdRng::seed_from_u64(1));
         let port = proxy.map_or(server.port(), |proxy| proxy.port);
@@ -108,8 +108,9 @@ impl Crowd {
                     Vec::from_iter((0..KEYS).flat_map(|it| filling(it).commands(fill, rng)));
                 client.pipeline(fills);
             }
-            for command in filling(0).commands(round, rng) {
-                client.write(&encode(&command));
+            let trial = Vec::from_iter((0..2).flat_map(|key| filling(key).commands(round, rng)));
+            client.write(&Vec::from_iter(trial.iter().flat_map(|command| encode(command))));
+            for _ in &trial {
                 client.try_read().ok().filter(|reply| !matches!(reply, Value::Error(_)))?;
             }
             let mut batch = |_| {

@@ -136,7 +136,8 @@ impl Shop {
     fn reset_slow_logs(&self) {
         for mut node in self.cluster.nodes.iter().map(|node| node.client()) {
             node.ok("CONFIG SET slowlog-log-slower-than 2000 slowlog-max-len 100000");
-            node.ok("SLOWLOG RESET");
+            // Emptying a long log is slow, and is logged.
+            (0..2).for_each(|_| node.ok("SLOWLOG RESET"));
             node.ok("CONFIG RESETSTAT");
         }
     }
