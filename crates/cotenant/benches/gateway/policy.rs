@@ -20,14 +20,16 @@ const COMMANDS: [(&str, usize); 4] = [
 ];
 
 pub fn compare() {
-    let server = &mut Server::start(Flavor::Redis8);
+    // Gateways that share a server tell each other what they compress, so each has its own.
+    let mut servers = [(); 4].map(|()| Server::start(Flavor::Redis8));
+    let mut unused = servers.iter();
     let proxies = [
         ("No policy", ""),
         ("Lists and limits", LISTS),
         ("TTL rules", TTLS),
         ("`max_collection` and `compress`", VALUES),
     ]
-    .map(|(name, settings)| Proxy::cotenant_with(&*server, name, 1, settings));
+    .map(|(name, settings)| Proxy::cotenant_with(unused.next().unwrap(), name, 1, settings));
     println!("\nCPU in microseconds per request at depth 64: the gateway's (the server's)\n");
     println!(
         "| | {} |\n|---|---|---|---|---|",
@@ -36,7 +38,7 @@ pub fn compare() {
     for (command, requests) in COMMANDS {
         let mut samples = [const { [Vec::new(), Vec::new()] }; 4];
         for _ in 0..5 {
-            for (proxy, samples) in proxies.iter().zip(&mut samples) {
+            for ((proxy, server), samples) in proxies.iter().zip(&mut servers).zip(&mut samples) {
                 let mut times = || [proxy.process.cpu_time(), server.process().cpu_time()];
                 let before = times();
                 load(proxy, command, requests);
