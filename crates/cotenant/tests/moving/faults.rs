@@ -20,6 +20,20 @@ const CUTTING_OVER: &str = r#""phase":"cutting_over""#;
 const HOLDING: &str = r#""hold_ms":3000"#;
 const SWITCHING: &str = r#""hold_ms":2000"#;
 
+/// The target is the state pool, behind the wire.
+pub fn wired_site(is_exclusive: bool) -> (Site, Tripwire, [Server; 2]) {
+    let [source, target] = [Flavor::Redis8; 2].map(Server::start);
+    let wire = Tripwire::before(target.port());
+    let site = Site::start("source", |gateway| {
+        let (relay, source) = (wire.ports[gateway], source.settings());
+        format!(
+            "[pools.target]\nurl = 'redis://127.0.0.1:{relay}'\n\
+             [pools.source]\n{source}\nexclusive = {is_exclusive}"
+        )
+    });
+    (site, wire, [source, target])
+}
+
 struct Scene {
     traffic: Traffic,
     site: Site,
@@ -30,15 +44,7 @@ struct Scene {
 
 impl Scene {
     fn new(is_exclusive: bool) -> Self {
-        let [source, target] = [Flavor::Redis8; 2].map(Server::start);
-        let wire = Tripwire::before(target.port());
-        let site = Site::start("source", |gateway| {
-            let (relay, source) = (wire.ports[gateway], source.settings());
-            format!(
-                "[pools.target]\nurl = 'redis://127.0.0.1:{relay}'\n\
-                 [pools.source]\n{source}\nexclusive = {is_exclusive}"
-            )
-        });
+        let (site, wire, [source, target]) = wired_site(is_exclusive);
         Self { traffic: Traffic::start(site.ports(), true), site, wire, source, target }
     }
 

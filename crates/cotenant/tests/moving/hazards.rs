@@ -4,29 +4,14 @@ use std::collections::BTreeSet;
 use std::thread::sleep;
 use std::time::Duration;
 
-use cotenant_testkit::{Flavor, Pool, Server, Value, eventually};
+use cotenant_testkit::{Value, eventually};
 use serde_json::json;
 
-use crate::site::Site;
-use crate::tripwire::Tripwire;
-
-/// The target is the state pool, behind the wire.
-fn site(is_exclusive: bool) -> (Site, Tripwire, [Server; 2]) {
-    let [source, target] = [Flavor::Redis8; 2].map(Server::start);
-    let wire = Tripwire::before(target.port());
-    let site = Site::start("source", |gateway| {
-        let (relay, source) = (wire.ports[gateway], source.settings());
-        format!(
-            "[pools.target]\nurl = 'redis://127.0.0.1:{relay}'\n\
-             [pools.source]\n{source}\nexclusive = {is_exclusive}"
-        )
-    });
-    (site, wire, [source, target])
-}
+use crate::faults::wired_site;
 
 #[test]
 fn a_gateway_that_wakes_out_of_reach_of_the_state_does_not_write_to_an_exclusive_pool() {
-    let (site, wire, [source, _target]) = site(true);
+    let (site, wire, [source, _target]) = wired_site(true);
     let [first, sleeper] = &site.gateways;
     let mut client = sleeper.connect("t");
     client.ok("SET k before");
@@ -47,7 +32,7 @@ fn a_gateway_that_wakes_out_of_reach_of_the_state_does_not_write_to_an_exclusive
 
 #[test]
 fn a_gateway_that_froze_before_the_move_stops_it_where_client_list_is_withheld() {
-    let (site, _wire, [source, _target]) = site(true);
+    let (site, _wire, [source, _target]) = wired_site(true);
     source.client().ok("ACL SETUSER default -client|list");
     let [first, sleeper] = &site.gateways;
     let mut client = sleeper.connect("t");
@@ -72,7 +57,7 @@ fn a_gateway_that_froze_before_the_move_stops_it_where_client_list_is_withheld()
 
 #[test]
 fn the_source_serves_again_when_the_state_pool_fails_in_the_pause() {
-    let (site, wire, [source, _target]) = site(true);
+    let (site, wire, [source, _target]) = wired_site(true);
     let paused = wire.arm(r#""step":"still""#);
     site.gateways[0].migrate("target", json!({"max_pause_ms": 3000}));
     let trip = paused();
@@ -91,7 +76,7 @@ fn the_source_serves_again_when_the_state_pool_fails_in_the_pause() {
 
 #[test]
 fn a_scripts_cursor_that_is_carried_across_moves_misses_nothing() {
-    let (site, _wire, _servers) = site(false);
+    let (site, _wire, _servers) = wired_site(false);
     let mut client = site.login();
     let names = BTreeSet::from_iter((0..1000).map(|n| format!("m{n}")));
     client.pipeline(names.iter().map(|name| vec!["SADD", "set", name]));
