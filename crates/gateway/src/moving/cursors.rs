@@ -1,8 +1,8 @@
 //! Cursors across a move, a restart or a failover.
 //!
 //! A cursor from the old server would skip members on the new one, whose hash seed differs. So a
-//! cursor carries its placement's epoch, and its server's run unless a walk sees to that, and a scan starts
-//! again with any other. Members then repeat, as SCAN allows.
+//! cursor carries its placement's epoch, and its server's run unless a walk sees to that. A scan
+//! starts again with any other. Members then repeat, as SCAN allows.
 
 use cotenant_commands::{Action, Command};
 use cotenant_resp::{Encode, Frames, Request, RequestBuf};

@@ -1,7 +1,8 @@
 //! WAIT and WAITAOF where one server cannot answer: for writes that an earlier server took, and
 //! for a spread tenant.
 //!
-//! Every shard is asked at once, and the least count stands. Each waits a short while at a time, so that a client that leaves needs no unblocking.
+//! Every shard is asked at once, and the least count stands. Each waits a short while at a time, so
+//! that a client that leaves needs no unblocking.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
