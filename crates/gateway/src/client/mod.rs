@@ -61,6 +61,8 @@ pub struct Client {
     /// What a look at its key has found for its next request, a whole read.
     pub verdict: Option<Verdict>,
     pub blocked: Option<Box<Blocked>>,
+    /// How many more times it blocks before a pop is tried on a shared link again.
+    pub untried_pops: u8,
     /// Set while it has requests that a cluster has redirected.
     pub detours: Option<Box<Detours>>,
     /// Where its next request, one that may block, has been redirected.
@@ -210,6 +212,7 @@ impl Client {
             is_queued: false,
             verdict: None,
             blocked: None,
+            untried_pops: 0,
             detours: None,
             redirected: None,
             own_writes: OwnWrites::default(),

@@ -37,11 +37,10 @@ impl Worker {
         tenant: &Rc<LocalTenant>,
         command: &Command,
     ) -> Result<(), Stop> {
-        self.fair.starting.counts_for_rates = !command.flags.has(Flags::NO_AUTH);
+        let counts = !command.flags.has(Flags::NO_AUTH) && !self.clients[id].is_repeating;
+        self.fair.starting.counts_for_rates = counts;
         let limit = match self.rate_allowance(id, tenant) {
-            _ if command.flags.has(Flags::NO_AUTH) || self.clients[id].verdict.is_some() => {
-                return Ok(());
-            }
+            _ if !counts || self.clients[id].verdict.is_some() => return Ok(()),
             [0, _] => Limit::Ops,
             [_, 0] => Limit::Bytes,
             _ => return Ok(()),

@@ -148,6 +148,10 @@ impl Worker {
         Ok(())
     }
 
+    pub fn is_starting_a_block(&self) -> bool {
+        self.fair.starting.may_block
+    }
+
     /// After every try at a request off the fast path. `taken` is its size, unless it has to wait.
     pub fn end_request(&mut self, id: ClientId, taken: Option<usize>) {
         let starting = std::mem::take(&mut self.fair.starting);

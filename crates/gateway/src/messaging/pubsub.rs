@@ -10,8 +10,8 @@ use cotenant_tenancy::Prefix;
 use super::enable_events;
 use super::hub::{LISTENER_BITS, marker, verb};
 use super::outposts::catch_up;
-use crate::backend::{Commands, Failure, LinkId, NodeId, call_node};
-use crate::client::ClientId;
+use crate::backend::{Commands, Failure, LinkId, NodeId, NodeState, call_node};
+use crate::client::{ClientId, Wait};
 use crate::request::{Aim, Answer, Scope, Stop, Translation, encoded, single};
 use crate::tenant::Tenant;
 use crate::worker::Worker;
@@ -92,6 +92,22 @@ impl Scope {
 }
 
 impl Worker {
+    /// A subscription that every shard feeds is not confirmed while one is being probed.
+    pub fn await_sources(
+        &self,
+        id: ClientId,
+        kind: Subscription,
+        request: Request,
+    ) -> Result<(), Stop> {
+        let is_probed = |node: &NodeId| self.nodes[*node].state == NodeState::Connecting;
+        let is_of_shards = kind != Subscription::Channel
+            || request.args_from(1).any(|it| it.starts_with(b"__key"));
+        match is_of_shards && self.nodes_of(&*self.tenant(id)?).iter().any(is_probed) {
+            true => Err(Stop::Wait(Wait::Parked)),
+            false => Ok(()),
+        }
+    }
+
     pub fn subscribe(
         &mut self,
         id: ClientId,

@@ -12,7 +12,7 @@ use cotenant_tenancy::slots::tag_for;
 
 use super::put_back::put_back;
 use super::time_left::with_time_left;
-use super::{Aim, Answer, Stop, encoded, single};
+use super::{Answer, Stop};
 use crate::backend::{Commands, Failure, Handler, LinkId, NodeId, Shaper, call_node};
 use crate::client::{Client, ClientId, Reason, Ticket, Wait};
 use crate::tenant::Tenant;
@@ -55,15 +55,17 @@ impl Worker {
         names: Names,
         request: Request,
     ) -> Result<(), Stop> {
-        self.require_idle(id)?;
-
         let (scope, mut wire) = (self.scope(id)?, Vec::new());
+        // On a cluster, what the client has in flight may yet be redirected.
+        if scope.tenant.is_on_cluster || !self.clients[id].tries_first(command) {
+            self.require_idle(id)?;
+        }
         rewrite(request, command.keys, scope.prefix(), &mut wire)?;
         let aim = scope.tenant.aim(&command, request)?;
         let follow_ups = self.with_ttls(&scope, command, request).follow_ups;
-        if self.clients[id].hung_up && command.action != Action::Wait {
+        if self.clients[id].tries_first(command) {
             let commands = Commands { bytes: wire, count: 1 }.then(&follow_ups);
-            return self.try_without_blocking(id, aim, commands, scope.stripper(names));
+            return self.try_without_blocking(id, (request, aim), commands, scope.stripper(names));
         }
         let hop =
             self.clients[id].redirected.as_ref().map(|it| (it.hop.at.clone(), it.hop.is_asking));
@@ -102,40 +104,12 @@ impl Worker {
             is_abandoned: false,
             began_at: Instant::now(),
         };
-        self.clients[id].blocked = Some(Box::new(blocked));
+        let client = &mut self.clients[id];
+        client.blocked = Some(Box::new(blocked));
+        client.untried_pops = client.untried_pops.saturating_sub(1);
         if self.drain_deadline.is_some() || self.clients[id].hung_up {
             self.interrupt_block(id);
         }
-        Ok(())
-    }
-
-    /// A client that has closed its side gets what is there now. If nothing is, its input ends
-    /// here, as on a server. In a transaction, commands do not block.
-    fn try_without_blocking(
-        &mut self,
-        id: ClientId,
-        aim: Aim,
-        commands: Commands,
-        strip: Shaper,
-    ) -> Result<(), Stop> {
-        let link = self.link_for(id, aim)?;
-        let replies = self.send_transaction(link, commands.and(&["EXEC"]));
-        let answer = Answer::later(async move {
-            let replies = replies.await?;
-            single(&replies)?;
-            match Frames::new(&replies)
-                .last()
-                .and_then(|exec| exec.item(0))
-                .filter(|reply| !reply.is_null())
-            {
-                Some(reply) => encoded(|out| strip(reply.raw(), out)),
-                None => {
-                    with(move |worker| worker.end_after_replies(id, Reason::HungUp)).await;
-                    Ok(Vec::new())
-                }
-            }
-        })?;
-        self.give(id, answer);
         Ok(())
     }
 

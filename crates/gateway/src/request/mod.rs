@@ -12,8 +12,8 @@ mod hold;
 mod keyspace;
 mod put_back;
 mod quota;
+mod ready_pop;
 mod replica_reads;
-
 mod time_left;
 mod transaction;
 mod translate;
@@ -206,7 +206,7 @@ impl Worker {
         }
         let start = |worker: &mut Self| worker.start(id, command, request);
         let result = self.within_quota(id, command, request, start);
-        if !matches!(result, Err(Stop::Wait(_))) {
+        if !matches!(result, Err(Stop::Wait(_))) && !self.clients[id].is_repeating {
             self.observe(id, command, request);
             self.end_caching(id);
         }
@@ -256,6 +256,9 @@ impl Worker {
             Action::Script(kind) => return self.run_script(id, kind, command, request),
             Action::Local(_) | Action::Subscribe(_) | Action::Unsubscribe(_) => {
                 self.require_idle_for(id, command)?;
+                if let Action::Subscribe(kind) = command.action {
+                    self.await_sources(id, kind, request)?;
+                }
                 self.answer_locally(id, command, request)?
             }
             _ => return self.forward_one(id, command, request),

@@ -28,7 +28,7 @@ impl Worker {
     /// For requests that have just started. `suspect` begins with the likeliest to be slow.
     #[inline]
     pub fn meter_requests(&mut self, id: ClientId, requests: u32, bytes: usize, suspect: &[u8]) {
-        let client = &mut self.clients[id];
+        let (may_block, client) = (self.is_starting_a_block(), &mut self.clients[id]);
         let Some(tenant) = &client.session.tenant else { return };
         if std::mem::take(&mut client.is_repeating) && requests == 1 {
             return;
@@ -38,7 +38,7 @@ impl Worker {
         let timings = &mut client.timings.0;
         match client.outbox.last_unfinished() {
             // How long it blocks is the client's choice.
-            _ if client.blocked.is_some() => {}
+            _ if may_block => {}
             None => {
                 tenant.counts.observe_latency(micros(client.read_at, self.now), requests.into())
             }

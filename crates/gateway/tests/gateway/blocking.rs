@@ -147,3 +147,25 @@ fn blocked_clients_leave_some_of_the_servers_maxclients_to_the_neighbours() {
     let mut neighbour = rig.login_resp3("a1");
     assert_eq!([neighbour.run("GET k"), neighbour.run("BLPOP l 0.01")], [Value::Null, Value::Null]);
 }
+
+#[test]
+fn pops_that_find_an_element_take_no_link_and_one_that_does_not_is_counted_once() {
+    let rig = Rig::start();
+    let (mut client, mut monitor) = (rig.login("a"), rig.login("a"));
+    let round = |n: usize| [format!("RPUSH l {n}"), "BLPOP l 0".into()];
+    let lines = Vec::from_iter((0..50).flat_map(round));
+    let replies = client.pipeline(lines.iter().map(|line| Vec::from_iter(line.split(' '))));
+    assert_eq!(replies[98..], [Value::Int(1), Value::bulks(["l", "49"])]);
+    assert!(rig.server.statistic("exec", "calls") >= 50);
+
+    monitor.ok("MONITOR");
+    client.send("BLPOP l 0");
+    rig.wait_for_blocked(1);
+    rig.login("a").run("RPUSH l last");
+    assert_eq!(client.read(), Value::bulks(["l", "last"]));
+    let seen = std::iter::repeat_with(|| monitor.read().text());
+    assert_eq!(
+        seen.take_while(|it| !it.contains("last")).filter(|it| it.contains("BLPOP")).count(),
+        1
+    );
+}

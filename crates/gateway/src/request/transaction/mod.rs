@@ -283,16 +283,4 @@ impl Worker {
     pub fn send_multi(&mut self, link: LinkId) {
         self.send(link, Commands::one(&["MULTI"]), Handler::Expect(b"+OK\r\n".into()));
     }
-
-    /// Sends MULTI and then the rest, now. A task can await the replies to the rest.
-    pub(super) fn send_transaction(
-        &mut self,
-        link: LinkId,
-        rest: Commands,
-    ) -> impl Future<Output = Result<Vec<u8>, Failure>> + use<> {
-        let (sender, replies) = futures_channel::oneshot::channel();
-        self.send_multi(link);
-        self.send_then(link, rest, |_, replies| drop(sender.send(replies.map(<[u8]>::to_vec))));
-        async { replies.await.unwrap_or(Err(Failure::MayHaveRun)) }
-    }
 }
