@@ -54,11 +54,8 @@ impl Add for Counts {
 }
 
 /// The server's own goes into the passwords of the users that scripts run as.
-fn masked_run_id(info: &str) -> String {
-    let run_id = info.lines().find_map(|line| line.strip_prefix("run_id:"));
-    run_id
-        .map(|id| format!("run_id:{}", Sha::of(id.as_bytes()).as_bytes().escape_ascii()))
-        .unwrap_or_default()
+fn masked(run_id: &str) -> String {
+    format!("run_id:{}", Sha::of(run_id.as_bytes()).as_bytes().escape_ascii())
 }
 
 impl Worker {
@@ -75,33 +72,33 @@ impl Worker {
             asks(name) || everything || (usual && (is_bare || name != "Keyspace"))
         });
         Answer::later(async move {
-            let tenant = scope.tenant.shared.clone();
-            let counts = gather(move |worker| worker.counts(&tenant)).await;
-            let counts = counts.into_iter().fold(Counts::default(), Counts::add);
             let question = ["INFO", "server", "memory", "persistence"];
             // Redis 6.2 takes one section at most.
             let question = Commands::one(if is_bare { &question[..1] } else { &question });
             let reply = call_node(node, question).await?;
-            let of_server = single(&reply)?.text().unwrap_or_default();
+            let of_server = single(&reply)?.text().unwrap_or_default().lines();
+            let of_server = Vec::from_iter(of_server.filter_map(|line| line.split_once(':')));
+            let value_of = |name: &str| Some(of_server.iter().find(|it| it.0 == name)?.1);
 
             let mut sections = Vec::new();
             for ((name, copied), _) in
                 SECTIONS.into_iter().zip(wanted).filter(|(_, wanted)| *wanted)
             {
-                let is_copied = |line: &&str| {
-                    line.split_once(':')
-                        .is_some_and(|(field, _)| copied.split(' ').any(|f| f == field))
-                };
                 let own = match name {
                     "Server" => format!(
                         "redis_mode:standalone\ntcp_port:{port}\ncotenant_version:{}\n{}",
                         env!("CARGO_PKG_VERSION"),
-                        if is_bare { String::new() } else { masked_run_id(of_server) }
+                        value_of("run_id").filter(|_| !is_bare).map(masked).unwrap_or_default()
                     ),
-                    "Clients" => format!(
-                        "connected_clients:{}\nmaxclients:{max_clients}\nblocked_clients:{}",
-                        counts.connected, counts.blocked
-                    ),
+                    "Clients" => {
+                        let tenant = scope.tenant.shared.clone();
+                        let counts = gather(move |worker| worker.counts(&tenant)).await;
+                        let Counts { connected, blocked } =
+                            counts.into_iter().fold(Counts::default(), Counts::add);
+                        format!(
+                            "connected_clients:{connected}\nmaxclients:{max_clients}\nblocked_clients:{blocked}"
+                        )
+                    }
                     "Memory" => scope.tenant.memory_info(),
                     "Stats" => {
                         let evicted = scope.tenant.memory.evicted_keys();
@@ -116,13 +113,11 @@ impl Worker {
                     "Keyspace" => keyspace(id, &scope.tenant).await?,
                     _ => String::new(),
                 };
-                let is_own = |line: &str| {
-                    own.lines().any(|own| own.split(':').next() == line.split(':').next())
-                };
-                let copies = of_server.lines().filter(is_copied).filter(|line| !is_own(line));
-                let lines = copies.chain(own.lines());
-                sections
-                    .push(lines.fold(format!("# {name}\r\n"), |text, line| text + line + "\r\n"));
+                let own = Vec::from_iter(own.lines().filter_map(|line| line.split_once(':')));
+                let copied = copied.split(' ').filter(|name| own.iter().all(|it| it.0 != *name));
+                let copies = copied.filter_map(|name| Some((name, value_of(name)?)));
+                let add = |text, (name, value)| text + name + ":" + value + "\r\n";
+                sections.push(copies.chain(own.iter().copied()).fold(format!("# {name}\r\n"), add));
             }
             encoded(|out| out.verbatim(scope.protocol, sections.join("\r\n").as_bytes()))
         })
