@@ -57,6 +57,11 @@ impl Layout {
         &self.shards[self.owner(slot)].primary
     }
 
+    /// The same index, if that shard has replicas.
+    pub fn replicated_owner(&self, slot: u16) -> Option<usize> {
+        Some(self.owner(slot)).filter(|owner| !self.shards[*owner].replicas.is_empty())
+    }
+
     /// Whether a failover since `before` has taken this primary's place, as resharding does not.
     pub fn has_deposed(&self, before: &Self, primary: &Endpoint) -> bool {
         // Nodes leave a replica out of their lists for a while, so any newcomer counts as one.

@@ -50,6 +50,16 @@ pub trait Backend {
     /// It follows redirects, and repeats nothing that may have run.
     fn send(&mut self, batch: &Batch) -> impl Future<Output = Result<Bytes>>;
 
+    /// The same for commands of one slot that may block their connection.
+    fn send_apart(&mut self, batch: &Batch) -> impl Future<Output = Result<Bytes>> {
+        self.send(batch)
+    }
+
+    /// The number of the slot's shard, if the key is spread over shards and that one has replicas.
+    fn replicated_shard(&mut self, _slot: u16) -> impl Future<Output = Option<usize>> {
+        async { None }
+    }
+
     fn sleep(&mut self, delay: Duration) -> impl Future<Output = ()>;
 
     /// Tells these servers from those that the key was on before a move, whose cursors differ.

@@ -26,6 +26,7 @@ mod names;
 mod point;
 mod probes;
 mod random;
+mod replicas;
 mod sort;
 mod sorted;
 mod tending;

@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::{first, int_of, item};
 use crate::names::{Layout, Names};
+use crate::replicas::Lag;
 use crate::volley::{Habits, Targets};
 use crate::{Backend, Batch, Bytes, Error, Result, digits};
 
@@ -132,6 +133,7 @@ pub struct Split {
     pub(crate) names: Names,
     pub kind: Kind,
     pub(crate) habits: Habits,
+    pub(crate) lag: Lag,
     lease: Mutex<Option<Lease>>,
 }
 
@@ -146,7 +148,13 @@ impl Split {
     /// `key` is the stored name. `id` is random, and tells this split from any other of that name.
     pub fn new(namespace: &Namespace, key: Bytes, kind: Kind, id: u64) -> Self {
         let names = Names::new(namespace, key, id);
-        Self { names, kind, habits: Habits::default(), lease: Mutex::default() }
+        Self {
+            names,
+            kind,
+            habits: Habits::default(),
+            lag: Lag::default(),
+            lease: Mutex::default(),
+        }
     }
 
     /// The split key whose stub is stored under this name, if that is one.

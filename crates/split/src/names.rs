@@ -109,6 +109,11 @@ impl Names {
         self.part(slot as u16, &format!("chunk:{number}:{turn}"))
     }
 
+    /// The first turn from this one on whose chunk is in the slot of the key itself.
+    pub fn turn_at_home(turn: u64) -> u64 {
+        turn.next_multiple_of(SLOTS as u64)
+    }
+
     /// FNV-1a from the key's own seed, finished as in SplitMix64.
     pub fn bucket_of(&self, layout: Layout, member: &[u8]) -> usize {
         let step = |hash: u64, byte: &u8| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3);

@@ -116,7 +116,8 @@ fn a_client_that_leaves_while_its_pop_waits_for_a_split_takes_nothing() {
     let _command = rig.gateways[0].start("key split a k --watch 1ms --detach");
     let trip = wait_for_trip();
     let [mut leaver, mut other] = [(); 2].map(|()| rig.gateways[1 - trip.gateway].login("a"));
-    thread::sleep(Duration::from_millis(300));
+    // No word of the held write is sent, but an order makes a gateway read the state.
+    assert_eq!(rig.gateways[1 - trip.gateway].api("POST jobs/none/pause", "").0, 404);
     other.run("LTRIM k 1 0");
     leaver.send("BLPOP k 0");
     thread::sleep(Duration::from_millis(100));

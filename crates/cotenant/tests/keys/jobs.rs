@@ -10,6 +10,9 @@ use cotenant_testkit::{Value, eventually};
 use crate::fill;
 use crate::rig::{Gateway, Rig};
 
+/// So many that a copy at the lowest pace takes several seconds on any machine.
+const MEMBERS: usize = 100_000;
+
 /// Returns the job's id once it has got somewhere in this phase.
 fn begin(gateway: &Gateway, line: &str, phase: &str) -> String {
     let id =
@@ -25,7 +28,7 @@ fn begin(gateway: &Gateway, line: &str, phase: &str) -> String {
 fn a_split_can_be_paused_called_off_and_taken_over_while_no_write_is_lost() {
     let mut rig = Rig::on_server(&[("a", "")]);
     let (mut client, is_done) = (rig.gateways[1].login("a"), &AtomicBool::new(false));
-    fill(&mut client, "HSET k m# 0", 20_000);
+    fill(&mut client, "HSET k m# 0", MEMBERS);
     let write = move || {
         let mut count = 0;
         while !is_done.load(Relaxed) && count < 20_000 {
@@ -45,6 +48,7 @@ fn a_split_can_be_paused_called_off_and_taken_over_while_no_write_is_lost() {
         assert_eq!(first.run(&format!("job cancel {id}")).ok()["state"], "cancelled");
         first.run(&format!("job resume {id}")).fails_with("is cancelled");
         assert!(first.run("key list a").rows.is_empty());
+        eventually("the other gateway has heard", || second.job("a")["state"] == "cancelled");
         let history = second.run(&format!("job history {id}")).rows;
         let events = Vec::from_iter(history.iter().map(|it| it["event"].as_str().unwrap()));
         assert!(events.ends_with(&["paused", "asked to cancel", "cancelled"]), "{events:?}");
@@ -61,7 +65,7 @@ fn a_split_can_be_paused_called_off_and_taken_over_while_no_write_is_lost() {
     });
     let values = rig.gateways[1].login("a").run("HVALS k");
     let sum = values.items().iter().map(|value| value.text().parse::<i64>().unwrap()).sum::<i64>();
-    assert_eq!((values.items().len(), sum), (20_001, 2 * count));
+    assert_eq!((values.items().len(), sum), (MEMBERS + 1, 2 * count));
     assert_eq!(rig.parts("a"), [65]);
 }
 
@@ -70,7 +74,7 @@ fn a_flush_during_a_split_ends_it_and_leaves_nothing() {
     let rig = Rig::on_server(&[("a", ""), ("b", "")]);
     for (tenant, flush) in [("a", "FLUSHDB"), ("b", "FLUSHALL")] {
         let [mut one, mut other] = rig.logins(tenant);
-        fill(&mut one, "ZADD k # m#", 20_000);
+        fill(&mut one, "ZADD k # m#", MEMBERS);
         begin(&rig.gateways[0], &format!("key split {tenant} k --watch 1ms"), "copying");
         other.ok(flush);
         assert_eq!(one.run("ZADD k 1 m1").int(), 1);
@@ -126,4 +130,20 @@ fn a_tenants_purge_is_a_job_that_keeps_to_its_keys() {
         assert_eq!(second.api("POST jobs", body).0, status, "{body}");
     }
     assert_eq!(second.api("POST jobs/none/pause", "").0, 404);
+}
+
+#[test]
+fn a_split_waits_for_a_frozen_gateway_that_counts_as_gone() {
+    let rig = Rig::on_server(&[("a", "")]);
+    let [first, second] = &rig.gateways;
+    let mut sleeper = second.login("a");
+    fill(&mut sleeper, "RPUSH k #", 1000);
+    second.process.freeze();
+    sleeper.send("RPUSH k last");
+    std::thread::sleep(std::time::Duration::from_secs(6));
+    let mut job = first.start("key split a k --watch 1ms --pace 100");
+    eventually("it names the gateway", || first.job("a").to_string().contains("does not answer"));
+    second.process.thaw();
+    assert_eq!(sleeper.read().int(), 1001);
+    assert!(job.wait().success());
 }

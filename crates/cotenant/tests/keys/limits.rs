@@ -58,6 +58,9 @@ fn a_merge_needs_room_and_its_copy_costs_the_tenant_nothing() {
     };
     fill_strings(&mut client, "s", 400);
     thread::sleep(SETTLING);
+    eventually("they are counted", || {
+        gateway.api("GET tenants", "").1["tenants"][0]["used_memory"].as_u64() > Some(7_000_000)
+    });
     assert!(is_refused_for("max_memory"));
 
     fill(&mut client, "DEL s:#", 400);

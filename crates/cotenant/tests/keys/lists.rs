@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use cotenant_testkit::{Client, Value};
+use cotenant_testkit::{Client, Cluster, Flavor, Pool, Server, Value, eventually};
 
 use crate::rig::{Gateway, Rig};
 
@@ -58,4 +58,39 @@ fn pushes_do_not_keep_a_job_from_ending() {
     assert_eq!(client.run("LLEN k").int() as usize, length);
     let purge = "key purge a k --keep 100 --oldest head --step 10000 --pace 1 --yes";
     under_pushes(gateway, purge, "RPUSH", 20);
+}
+
+#[test]
+fn a_failover_to_a_replica_that_lags_loses_no_element_that_was_moved_between_shards() {
+    for is_home in [false, true] {
+        let mut cluster = Cluster::start(Flavor::Redis8, 2, &[]);
+        let victim = cluster.owner(cluster.slot_of("k")) ^ usize::from(!is_home);
+        let heir = cluster.add_replica(victim);
+        cluster.load((0..50).map(|n| vec!["SET".into(), n.to_string(), "v".into()]));
+        eventually("every node lists the replica", || {
+            let lists = |node: &Server| node.client().run("CLUSTER SLOTS").items().to_vec();
+            cluster.nodes.iter().all(|node| lists(node).iter().any(|it| it.items().len() > 3))
+        });
+        let settings = cluster.settings();
+        let mut rig = Rig::start(cluster, |_| settings.clone(), &[("a", "placement = 'spread'")]);
+        let mut client = rig.gateways[0].login("a");
+        push(&mut client, "RPUSH", 0..3000);
+        rig.gateways[0].split("a");
+
+        let nodes = &mut rig.pool.nodes;
+        nodes[victim].wait_for_replica(&nodes[heir]);
+        nodes[victim].client().ok("ACL SETUSER default -psync -sync");
+        nodes[victim].client().run("CLIENT KILL TYPE replica");
+        // The ends are on the key's own shard. So these pushes must stay, and these pops are undone.
+        let length = if is_home { 3000 } else { push(&mut client, "RPUSH", 3000..4000) };
+        assert!(!is_home || client.run("LPOP k 1000").items().len() == 1000);
+        nodes[victim].process().kill();
+        nodes[heir].client().ok("CLUSTER FAILOVER TAKEOVER");
+        let mut all = Value::Null;
+        eventually("it is served again", || {
+            all = client.run("LRANGE k 0 -1");
+            !matches!(&all, Value::Error(error) if !error.starts_with("SPLITLOST"))
+        });
+        assert!(all.items().iter().map(Value::text).eq((0..length).map(|n| n.to_string())));
+    }
 }

@@ -10,7 +10,7 @@ use cotenant_scripts::Sha;
 use cotenant_split::{Backend, Batch, Error};
 use futures_channel::oneshot;
 
-use crate::backend::{Commands, Failure, NodeId, chase, until_probed};
+use crate::backend::{Commands, Failure, NodeId, Role, call, chase, on_errand, until_probed};
 use crate::client::ClientId;
 use crate::fairness::call_in_turn;
 use crate::request::keep_going;
@@ -157,6 +157,30 @@ async fn send(
 impl Backend for Links {
     async fn send(&mut self, batch: &Batch) -> Result<Vec<u8>, Error> {
         self.scatter(batch).await.map_err(|failure| Error::Reply(failure.to_string()))
+    }
+
+    async fn send_apart(&mut self, batch: &Batch) -> Result<Vec<u8>, Error> {
+        let (tenant, slot) = (self.tenant.clone(), batch.slots[0]);
+        let link = with(move |worker| {
+            let node = worker.routes[tenant.routes].node_of(slot);
+            (node, worker.tenant_link(&tenant, node, Protocol::Resp2, Role::Errand))
+        });
+        let ask = async |link| Ok(call(link, batch.commands.clone()).await?);
+        let replies = match link.await {
+            (_, Ok(link)) => {
+                let replies = ask(link).await;
+                with(move |worker| worker.spare_link(link)).await;
+                replies
+            }
+            // Its blocked clients may hold all the links that the tenant is allowed.
+            (node, Err(_)) => on_errand(node, Protocol::Resp2, ask).await,
+        };
+        replies.map_err(|_| Error::Busy)
+    }
+
+    async fn replicated_shard(&mut self, slot: u16) -> Option<usize> {
+        let routes = self.tenant.is_spread().then_some(self.tenant.routes)?;
+        with(move |worker| worker.routes[routes].layout.as_ref()?.replicated_owner(slot)).await
     }
 
     async fn sleep(&mut self, delay: Duration) {

@@ -137,7 +137,10 @@ impl Shared {
         let name = record_name(&record.tenant, &record.key);
         let mut misuse = self.confirm_split_here(&name).await?;
         let answers = ask_peers(self, SPLIT, &name, CONFIRMATION).await;
-        if let Some(silent) = answers.silent.first() {
+        // One that is frozen counts as gone, as do all others for one that has just woken.
+        let mut unheard = self.fleet.listeners().await.unwrap_or_default();
+        unheard.retain(|name| *name != self.name && !answers.bodies.contains_key(name));
+        if let Some(silent) = answers.silent.first().or(unheard.first()) {
             return Err(unavailable(format!("gateway {silent} does not answer")));
         }
         for (gateway, body) in answers.bodies {

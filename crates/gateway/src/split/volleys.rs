@@ -97,6 +97,7 @@ pub(super) struct Flight {
 
 impl Worker {
     /// Returns the bytes of input that it has taken, or `None` if the next request is not for it.
+    #[inline(never)]
     pub fn forward_on_split_key(
         &mut self,
         id: ClientId,

@@ -97,6 +97,11 @@ impl<'a> Trim<'a> {
             total += count;
             progress(total);
         }
+        while let Some(split) = &self.split
+            && !split.on(&mut Wire(self.keyspace)).discard_kept().await
+        {
+            tokio::time::sleep(cotenant_split::LEASE).await;
+        }
         Ok(total)
     }
 

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use cotenant_split::{Backend, Batch, Error, Result};
+use cotenant_tenancy::KeyLayout;
 use tokio::time::Instant;
 
 use crate::Keyspace;
@@ -22,6 +23,11 @@ impl Backend for Wire<'_> {
         self.0.pacer.charge(commands, batch.commands.bytes.len() + replies.len(), 0);
         self.0.pacer.note_latency(sent_at);
         Ok(replies)
+    }
+
+    async fn replicated_shard(&mut self, slot: u16) -> Option<usize> {
+        (self.0.namespace.layout == KeyLayout::Spread).then_some(())?;
+        self.0.pool.layout().await.ok()?.replicated_owner(slot)
     }
 
     async fn sleep(&mut self, delay: Duration) {

@@ -6,8 +6,9 @@ use std::ops::Range;
 use cotenant_resp::{Frame, Frames};
 
 use super::End;
-use crate::backend::{checked, first, int_of, item, strings_of};
+use crate::backend::{first, int_of, item, strings_of};
 use crate::manifest::{Changes, Opening, View};
+use crate::names::Names;
 use crate::{Backend, Batch, Bytes, Error, Result, Session, Shape, digits};
 
 /// The most chunks that are written or emptied while the key stays closed.
@@ -164,7 +165,8 @@ impl<B: Backend> Session<'_, B> {
         let held = self.hold().await?;
         let chunks = held.segments.iter().filter_map(|segment| segment.chunk).collect();
         let listed = Listed { version: held.view.version, chunks };
-        self.release(held, Ok(listed)).await
+        let listed = self.release(held, Ok(listed)).await?;
+        self.is_replicated(&self.manifest()).await.then_some(listed).ok_or(Error::Busy)
     }
 
     /// Makes the changes if the work has succeeded, and opens the key.
@@ -191,7 +193,7 @@ impl<B: Backend> Session<'_, B> {
         }
         let opened = self.open(&held.view, Opening::Commit, changes).await;
         match opened {
-            Ok(()) => _ = self.unlink(&held.retired).await,
+            Ok(()) => self.discard(held.retired).await,
             Err(Error::Busy | Error::Changed) => _ = self.unlink(&held.written).await,
             // The changes may have been made.
             Err(_) => {}
@@ -242,23 +244,33 @@ impl<B: Backend> Session<'_, B> {
         let size =
             if elements.len() > 2 * held.view.page { held.view.page } else { elements.len() };
         for elements in elements.chunks(size.max(1)).rev() {
-            held.turn += 1;
-            let (number, turn) = (held.view.version, held.turn);
-            let key = self.names.chunk(number, turn);
-            let mut batch = Batch::one("RPUSH", &key, elements);
-            batch.add("LRANGE", &key, &["0", "-1"]);
-            let replies = self.backend.send(&batch).await?;
-            let replies = Frames::new(&replies).map(checked).collect::<Result<Vec<_>>>()?;
-            let stored = replies.last().into_iter().flat_map(|it| it.items()).map(Frame::string);
+            let key = self.write_chunk(held, elements).await?;
+            let reply = self.backend.send(&Batch::one("LRANGE", &key, &["0", "-1"])).await?;
+            let stored = first(&reply)?.items().map(Frame::string);
             if !stored.eq(elements.iter().map(|element| Some(&element[..]))) {
                 return Err(Error::Busy);
             }
             held.written.push(key.clone());
-            held.segments
-                .insert(at, Segment { key, length: elements.len(), chunk: Some((number, turn)) });
+            let chunk = Some((held.view.version, held.turn));
+            held.segments.insert(at, Segment { key, length: elements.len(), chunk });
         }
         held.changes.get_or_insert_default();
         Ok(())
+    }
+
+    /// While a replica lags, chunks go beside the manifest, and share its fate.
+    async fn write_chunk(&mut self, held: &mut Held, elements: &[Bytes]) -> Result<Bytes> {
+        let mut stays_home = self.split.lag.is_recent();
+        loop {
+            held.turn = if stays_home { Names::turn_at_home(held.turn + 1) } else { held.turn + 1 };
+            let key = self.names.chunk(held.view.version, held.turn);
+            first(&self.backend.send(&Batch::one("RPUSH", &key, elements)).await?)?;
+            if stays_home || self.is_replicated(&key).await {
+                return Ok(key);
+            }
+            _ = self.unlink(&[key]).await;
+            stays_home = true;
+        }
     }
 
     /// Makes chunks of the inner part of an end that is longer than `limit`. Returns the number of

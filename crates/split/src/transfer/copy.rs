@@ -14,7 +14,7 @@ use crate::buckets::Way;
 use crate::manifest::{Changes, Opening, View};
 use crate::names::Layout;
 use crate::whole::Position;
-use crate::{Backend, Batch, Bytes, Error, Kind, Result, Session, digits};
+use crate::{Backend, Batch, Bytes, Error, Kind, LEASE, Result, Session, digits};
 
 /// A switch may find the lengths apart while a hash's fields are expiring.
 const SWITCH_ATTEMPTS: u32 = 20;
@@ -28,6 +28,7 @@ pub(super) struct Copy {
     has_field_expiry: bool,
     /// Until a field is found to have one, the second walk has no times of expiry to compare.
     has_met_expiry: bool,
+    is_replicated: bool,
     position: Position,
     pub progress: Progress,
     failed_switches: u32,
@@ -66,6 +67,7 @@ impl<B: Backend> Session<'_, B> {
             has_field_expiry: self.kind == Kind::Hash && has_command,
             // A former owner may have.
             has_met_expiry: target != begun,
+            is_replicated: false,
             position: Position::decode(saved.0.parse().unwrap_or(0), closed.layout),
             progress: Progress { phase: Phase::Copying, done: saved.1.parse().unwrap_or(0), total },
             failed_switches: 0,
@@ -104,6 +106,13 @@ impl<B: Backend> Session<'_, B> {
         match copy.progress.phase {
             Phase::CatchingUp if behind <= (2 * view.page).max(64) => self.switch(copy).await?,
             Phase::CatchingUp => {}
+            // The second walk repairs what an earlier failover has lost of the copy.
+            Phase::Verifying if !copy.is_replicated => {
+                copy.is_replicated = self.are_replicated(copy.target.layout).await;
+                if !copy.is_replicated {
+                    self.backend.sleep(LEASE).await;
+                }
+            }
             _ => self.walk(copy).await?,
         }
         Ok(copy.progress)

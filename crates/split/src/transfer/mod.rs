@@ -236,6 +236,7 @@ impl<B: Backend> Session<'_, B> {
 
     /// To be called now and then. It deletes a key whose last member has expired.
     pub async fn tend(&mut self) -> Result<Standing> {
+        self.discard_kept().await;
         if self.is_at_rest().await? {
             return Ok(Standing::Split);
         }
@@ -254,6 +255,9 @@ impl<B: Backend> Session<'_, B> {
     /// Once it is over. A crash can have left other parts, which `Split::pattern` finds.
     pub async fn erase(&mut self) -> Result<()> {
         self.backend.sleep(2 * LEASE).await;
+        if !self.is_replicated(&self.manifest()).await {
+            return Err(Error::Busy);
+        }
         // A failover or a backup can have brought the key back.
         if !self.fresh_view().await?.is_plain() {
             return Err(Error::Changed);
