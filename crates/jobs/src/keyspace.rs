@@ -138,6 +138,14 @@ impl Keyspace {
         })
     }
 
+    /// Those that its keys can be in.
+    pub(crate) fn slots(&self) -> cotenant_pools::SlotSet {
+        match self.namespace.layout {
+            KeyLayout::Pinned => [self.namespace.home_slot()].into_iter().collect(),
+            _ => (0..cotenant_tenancy::slots::SLOTS as u16).collect(),
+        }
+    }
+
     /// Sends each command to the server that has its key, and fails if any is refused.
     pub(crate) async fn call(&mut self, database: u8, batch: &Batch) -> Result<Replies> {
         if batch.is_empty() {

@@ -6,7 +6,7 @@ use cotenant_snapshot::ServerVersion;
 use cotenant_snapshot::payload::Payload;
 
 use crate::collections::expire_fields;
-use crate::keyspace::{Batch, digits, int_of};
+use crate::keyspace::{Batch, PARTS, digits, int_of};
 use crate::versions::{Conversion, convert};
 use crate::{Error, Keyspace, Result};
 
@@ -126,6 +126,8 @@ impl Keyspace {
             };
             match (&item.value, &expiry) {
                 (Value::Unread, _) => {}
+                // Of a key that has been merged for this move.
+                (Value::Absent, _) if database == PARTS && self.is_exclusive() => {}
                 (Value::Absent, _) => batch.add_bare("UNLINK", &key),
                 (Value::Text(text), Some(at)) => batch.add("SET", &key, &[&text[..], b"PXAT", at]),
                 (Value::Text(text), _) if self.is_in_one_slot() => strings.push((key, text)),

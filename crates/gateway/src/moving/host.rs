@@ -163,6 +163,10 @@ impl Migration<Job> {
         }
         Ok(())
     }
+
+    fn hold_version(&self) -> Result<u64> {
+        Ok(self.writer.hold.lock().ok_or_else(|| unavailable("there is no hold"))?.0)
+    }
 }
 
 impl Gateways for Migration<Job> {
@@ -249,14 +253,19 @@ impl Gateways for Migration<Job> {
         let _ = self.end_hold().await;
     }
 
-    async fn switch(&self, to: &Place) -> Result<()> {
-        let (held, _) = self.writer.hold.lock().ok_or_else(|| unavailable("there is no hold"))?;
-        let (id, epoch) = (self.id.as_str(), self.current()?.0.standing.lock().epoch + 1);
+    async fn pledge(&self, to: &Place) -> Result<()> {
+        let held = self.hold_version()?;
         self.bring_settings(to).await?;
-        if let Err(error) = self.take_pledges().await {
+        let pledged = self.take_pledges().await;
+        if pledged.is_err() {
             self.current()?.0.moving.pledge.lock().take_back(held);
-            return Err(error);
         }
+        pledged
+    }
+
+    async fn switch(&self, to: &Place) -> Result<()> {
+        let held = self.hold_version()?;
+        let (id, epoch) = (self.id.as_str(), self.current()?.0.standing.lock().epoch + 1);
         let recorded = self.shared.store.get::<Place>(PLACEMENT, id).map_or(0, |it| it.version);
         let arriving =
             Cutover { epoch, hold_ms: Some(ARRIVAL.as_millis() as u64), ..Cutover::default() };

@@ -1,5 +1,6 @@
 //! What must stay the same for a verified copy to stay good.
 
+use cotenant_pools::Holdings;
 use cotenant_resp::Commands;
 
 use crate::info::Info;
@@ -51,21 +52,27 @@ impl Side {
     }
 
     async fn read(keyspace: &mut Keyspace, sections: &[&str], fields: &[&str]) -> Result<Self> {
-        let mut marks = Vec::new();
+        let (mut marks, mut unseen) = (Vec::new(), keyspace.slots());
+        let resharded = format!("pool {} is being resharded", keyspace.pool.name);
         for at in keyspace.primaries().await? {
             let info = Info::read(keyspace, &at, sections).await?;
             marks.extend(fields.iter().map(|field| info.text(field).to_owned()));
             if keyspace.is_cluster() {
                 let nodes = keyspace.ask(&at, &Commands::one(&["CLUSTER", "NODES"])).await?;
-                let mut lines = nodes.first()?.text().unwrap_or_default().lines();
-                let own = lines.find(|line| line.contains("myself")).unwrap_or_default();
+                let nodes = nodes.first()?.text().unwrap_or_default();
+                let own = nodes.lines().find(|line| line.contains("myself")).unwrap_or_default();
+                unseen = unseen.without(&Holdings::read(own).settled());
                 // A scan misses keys that are on their way to a node that it has passed.
                 if own.contains("->-") || own.contains("-<-") {
-                    let pool = &keyspace.pool.name;
-                    return Err(Error::Unavailable(format!("pool {pool} is being resharded")));
+                    return Err(Error::Unavailable(resharded));
                 }
                 marks.extend(own.split(' ').skip(8).map(String::from));
             }
+        }
+        // By a layout that is out of date, a node that has given the keys away would be scanned.
+        if keyspace.is_cluster() && !unseen.is_empty() {
+            keyspace.pool.doubt_layout();
+            return Err(Error::Unavailable(resharded));
         }
         Ok(Self { marks })
     }

@@ -169,7 +169,10 @@ impl<H: Gateways> Mover<'_, H> {
             Ok(Some(why)) if released_at.is_some() => {
                 Ok(Some(why + &self.blame(self.overrun.as_ref())))
             }
-            Ok(None) => host.switch(&self.job.to).await.map(|()| None).map_err(Stop::from),
+            Ok(None) => match host.pledge(&self.job.to).await {
+                Ok(()) => host.switch(&self.job.to).await.map(|()| None).map_err(Stop::from),
+                Err(error) => Ok(Some(format!("the gateways could not be kept paused: {error}"))),
+            },
             other => other,
         };
         if !matches!(outcome, Ok(None)) {

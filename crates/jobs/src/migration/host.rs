@@ -88,9 +88,11 @@ pub trait Gateways: Registry {
     /// Ends a hold without a switch. It does no harm when there is none.
     fn release(&self) -> impl Future<Output = ()> + Send;
 
-    /// Places the tenant there and ends the hold. It changes nothing if any gateway's hold has
-    /// ended. A shared target gets the tenant's own settings as they are, the SWAPDB map among
-    /// them; an exclusive one gets the event classes, and has its databases in order already.
+    /// Has every gateway promise to wait for the switch. If it fails, there is none. A shared
+    /// target gets the tenant's own settings as they are, the SWAPDB map among them; an exclusive
+    /// one gets the event classes, and has its databases in order already.
+    fn pledge(&self, to: &Place) -> impl Future<Output = Result<()>> + Send;
+    /// Places the tenant there and ends the hold. It changes nothing if any gateway's has ended.
     fn switch(&self, to: &Place) -> impl Future<Output = Result<()>> + Send;
 
     /// Stops the journals and the mirroring. It does no harm when there are none.

@@ -33,10 +33,12 @@ impl Record {
         self.latest.as_ref().filter(|latest| !latest.phase.is_final())
     }
 
-    /// The exclusive pools where it has an old copy, or that it is moving to.
+    /// The exclusive pools where it has an old copy, or that it is moving between.
     pub fn reserved_pools(&self) -> impl Iterator<Item = &str> {
         let places = self.old_copies.iter().map(|copy| &copy.place);
-        let places = places.chain(self.under_way().map(|job| &job.to));
+        // From the switch until the job's end is saved, nothing else keeps others off the source.
+        let places =
+            places.chain(self.under_way().into_iter().flat_map(|job| [&job.from, &job.to]));
         places.filter(|place| place.layout == KeyLayout::Bare).map(|place| place.pool.as_str())
     }
 

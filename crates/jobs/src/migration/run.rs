@@ -99,6 +99,8 @@ async fn attempt(host: &impl Gateways, job: &mut Move) -> Result<(), Stop> {
     }
     job.obstacle = None;
     let mut mover = Mover::start(host, job, source, target).await?;
+    // Gateways compare their servers with these. Only from here on does a failover end the attempt.
+    keep_to_same_servers(mover.job, &mut mover.source, &mut mover.target).await?;
     if mover.job.phase <= Phase::Copying {
         mover.enter(Phase::Copying).await?;
         mover.copy().await?;
@@ -158,10 +160,10 @@ async fn unless_aborted<T>(
     let is_paused = || host.record().under_way().is_some_and(|it| it.is_paused);
     tokio::select! {
             biased;
-            () = until(is_aborting) => Err(Stop::Aborted),
-            () = until(is_paused) => Err(Stop::Paused),
-    done = work => Ok(done?),
-        }
+        () = until(is_aborting) => Err(Stop::Aborted),
+        () = until(is_paused) => Err(Stop::Paused),
+        done = work => Ok(done?),
+    }
 }
 
 async fn verify_and_cut_over(mover: &mut Mover<'_, impl Gateways>) -> Result<(), Stop> {
@@ -179,6 +181,7 @@ async fn rename(host: &impl Gateways, job: &mut Move) -> Result<(), Stop> {
     let stored = || host.record().under_way().cloned().filter(|it| !it.is_aborting);
     until(|| stored().is_none_or(|it| !it.options.stop_before_cutover)).await;
     host.hold(stored().ok_or(Stop::Aborted)?.options.max_pause()).await?;
+    host.pledge(&job.to).await?;
     Ok(host.switch(&job.to).await?)
 }
 

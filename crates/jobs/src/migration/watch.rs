@@ -22,6 +22,8 @@ pub(super) struct Watch {
     recent: HashSet<Key>,
     /// Whether the next reports may be of scripts that the last journal had.
     pub had_unseen_scripts: bool,
+    /// Whether the next reports may be of writes that the last journal lost.
+    was_incomplete: bool,
     /// Keys whose mirrored reads differed in the last journal, for no reason known so far.
     differing: HashSet<Key>,
     expiring_fields: HashSet<Key>,
@@ -61,6 +63,8 @@ impl Watch {
         }
         let is_noted = |key: &Key| noted.contains(key) || self.recent.contains(key);
         let could_be_scripts = journal.has_unseen_scripts || self.had_unseen_scripts;
+        let has_gap = std::mem::replace(&mut self.was_incomplete, journal.is_incomplete)
+            || journal.is_incomplete;
         let mut observed =
             Observed { mirrored_reads: journal.mirrored_reads, ..Observed::default() };
         for (databases, name) in located {
@@ -75,9 +79,7 @@ impl Watch {
                     let change = if is_expiry { Change::members([]) } else { Change::Whole };
                     self.backlog.add(key.clone(), change);
                 }
-                observed
-                    .strays
-                    .extend(keys.into_iter().filter(|_| !journal.is_incomplete && !is_part));
+                observed.strays.extend(keys.into_iter().filter(|_| !has_gap && !is_part));
             }
         }
 
@@ -135,6 +137,14 @@ mod tests {
             .for_each(|name| journal.note(0, name.as_bytes(), Change::members([&b"m"[..]])));
         let located = reported.iter().map(|name| ([0, 1].into(), name.as_bytes().into())).collect();
         watch.observe(&Reported::default(), located, journal, b"t:").strays
+    }
+
+    #[test]
+    fn a_write_that_the_last_journal_may_have_lost_is_no_stray() {
+        let mut watch = Watch::default();
+        watch.observe(&Reported::default(), Vec::new(), Journal::decode(b""), b"t:");
+        assert_eq!(observe(&mut watch, &["a"], &[]), []);
+        assert_eq!(observe(&mut watch, &["a"], &[]).len(), 2);
     }
 
     #[test]

@@ -146,6 +146,8 @@ fn a_big_key_that_scripts_write_all_the_time_is_followed_member_by_member() {
         let target = host.add("b", &servers[1], "exclusive");
         let field = |i: u64| vec![i.to_string(), "x".repeat(500)];
         host.direct(&source).load(collection("HSET big".into(), 3000, field));
+        // After a round without a write, the key would rightly be copied whole in the pause.
+        *host.0.in_each_journal.lock().unwrap() = Some("EVAL redis.call('HSET','big',0,0) 0");
         host.start(&target, &options());
         let (script, mut count) = ("return redis.call('HSET', 'big', '\"\\255' .. ARGV[1], 1)", 0);
         while !host.latest().is_at_rest() {

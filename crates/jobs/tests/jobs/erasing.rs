@@ -90,7 +90,8 @@ fn a_move_fails_if_its_target_is_given_other_servers_or_another_use() {
         host.comes_to(Phase::Waiting);
         host.add("b", server, how);
         server.client().ok("SET theirs 1");
-        host.order(GO);
+        // The move may have noticed by itself, and then it takes no order.
+        _ = runtime().block_on(migration::order(&host, GO));
         assert!(host.comes_to(Phase::Failed).obstacle.unwrap().contains(why));
         host.wait_for_purge();
         assert_eq!(server.client().run("GET theirs"), Value::bulk("1"));

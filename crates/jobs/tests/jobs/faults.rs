@@ -1,7 +1,9 @@
 //! Whatever goes wrong, a move ends with the same data or does not switch.
 
+use std::mem::take;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Duration;
 
@@ -12,6 +14,7 @@ use cotenant_testkit::sample_data::{collection, repeat, words};
 use cotenant_testkit::{Cluster, Flavor, Server, Value, eventually};
 
 use crate::churn::Churn;
+use crate::direct::TENANT;
 use crate::host::{GO, Host, options, runtime, stopping};
 
 fn pair(how: &str) -> ([Server; 2], Host, Place, Place) {
@@ -92,6 +95,8 @@ fn a_flush_and_the_writes_of_scripts_are_followed() {
 fn a_writer_that_bypasses_the_gateways_stops_the_cutover() {
     for (how, key) in [("exclusive", "k"), ("shared", "tenant:acme:k")] {
         let ((servers, host, _, target), stop) = (pair(how), AtomicBool::new(false));
+        // A writer that is kept off the processor for the whole watch still writes in the pause.
+        *host.0.hold_takes.lock().unwrap() = Duration::from_secs(3);
         let (obstacle, count) = thread::scope(|scope| {
             let writer = scope.spawn(|| {
                 let (mut client, mut count) = (servers[0].client(), 0);
@@ -107,6 +112,7 @@ fn a_writer_that_bypasses_the_gateways_stops_the_cutover() {
             (host.comes_to(Phase::Waiting).obstacle.unwrap(), writer.join().unwrap())
         });
         assert!(obstacle.contains("bypass") && obstacle.contains("\"k\""), "{obstacle}");
+        *host.0.hold_takes.lock().unwrap() = Duration::ZERO;
         let expected = Value::bulk(count.to_string());
         eventually("its writes are copied", || host.direct(&target).run("GET k") == expected);
         let watched_since_ms = host.latest().progress.watched_since_ms;
@@ -146,8 +152,10 @@ fn a_client_whose_writes_look_like_the_gateways_stops_the_cutover_unless_it_is_i
     let mut stranger = servers[0].client();
     host.start(&target, &options());
     eventually("the move is at rest", || {
+        // In one write, since a client is named once, with its last command at that moment.
+        stranger.pipeline(["INCR hits", "GET hits"].map(words));
+        // This comes last: a stranger's write just after the key's copy is taken for this one.
         host.request(0, &words("INCR hits"));
-        ["INCR hits", "GET hits"].iter().for_each(|line| drop(stranger.run(line)));
         host.latest().objections.iter().any(|it| it.contains("(GET)"))
             || host.latest().phase.is_final()
     });
@@ -346,4 +354,66 @@ fn an_old_server_that_has_been_written_to_since_is_not_purged() {
     host.resume();
     eventually("it says why", || host.record().old_copies[0].obstacle.is_some());
     assert_eq!(stranger.run("DBSIZE"), Value::Int(1));
+}
+
+#[test]
+fn a_late_pledge_counts_as_a_failed_cutover_and_an_exclusive_source_stays_reserved() {
+    let (_servers, host, _, target) = pair("exclusive");
+    host.0.is_slow_to_pledge.store(true, SeqCst);
+    host.start(&target, &options());
+    eventually("it has backed off", || host.latest().progress.cutover_attempts >= 2);
+    assert!(host.latest().obstacle.unwrap().contains("could not be kept paused"));
+    assert_eq!(Vec::from_iter(host.record().reserved_pools()), ["a"]);
+    host.order(GO);
+    host.0.is_slow_to_pledge.store(false, SeqCst);
+    host.comes_to(Phase::Done);
+}
+
+#[test]
+fn a_node_that_has_given_the_slot_away_is_not_taken_for_an_empty_source() {
+    let (cluster, host) = (Cluster::start(Flavor::Redis8, 2, &[]), Host::new());
+    let (place, slot) = (host.add("a", &cluster, "shared"), cluster.slot_of(TENANT));
+    cluster.load([words("SET tenant:{acme}:k v")]);
+    let exported = runtime().block_on(async {
+        let mut keyspace = host.keyspace(&place);
+        export(&mut keyspace, tempfile::tempfile().unwrap(), drop).await.unwrap();
+        // This blocks the runtime, so the layout goes out of date.
+        cluster.move_atomically(slot, slot, 1 - cluster.owner(slot));
+        export(&mut keyspace, tempfile::tempfile().unwrap(), drop).await
+    });
+    match exported {
+        Ok(exported) => assert_eq!(exported.totals.keys, 1),
+        Err(error) => assert!(error.to_string().contains("resharded"), "{error}"),
+    }
+}
+
+#[test]
+fn the_record_names_the_servers_that_the_copy_is_on() {
+    let ([source, target], host) = ([Flavor::Redis8; 2].map(Server::start), Host::new());
+    let (_, place) = (host.add("a", &source, "shared"), host.add("b", &target, "shared"));
+    let (target, job, mut is_due) = (Arc::new(Mutex::new(target)), host.clone(), true);
+    let replaced = target.clone();
+    // It is asked between the first look at the servers and the start of the copy.
+    *host.0.is_given_away.lock().unwrap() = Box::new(move |_| {
+        if job.record().latest.is_some_and(|it| it.phase == Phase::Clearing) && take(&mut is_due) {
+            replaced.lock().unwrap().restart();
+        }
+        false
+    });
+    host.start(&place, &options());
+    let run_ids = host.comes_to(Phase::Done).to_servers.run_ids;
+    *host.0.is_given_away.lock().unwrap() = Box::new(|_| false);
+    assert_eq!(run_ids, [target.lock().unwrap().client().info("run_id").unwrap()]);
+}
+
+#[test]
+fn a_part_that_comes_and_goes_does_not_stop_a_move_to_an_exclusive_pool() {
+    let (servers, host) = ([Flavor::Redis8; 2].map(Server::start), Host::new());
+    host.add("a", &servers[0], "shared");
+    host.start(&host.add("b", &servers[1], "exclusive"), &stopping());
+    host.comes_to(Phase::Waiting);
+    let script = "redis.call('SET', KEYS[1], '') redis.call('DEL', KEYS[1])";
+    servers[0].client().call(&["EVAL", script, "1", "tenant:acme@split{a}1:manifest:mark"]);
+    host.order(GO);
+    host.comes_to(Phase::Done);
 }

@@ -43,8 +43,11 @@ pub struct State {
     pub event_classes: Mutex<String>,
     /// The tenant's last request before each hold.
     pub before_hold: Mutex<Option<&'static str>>,
+    /// A request of the tenant's that each journal has, until the hold.
+    pub in_each_journal: Mutex<Option<&'static str>>,
     /// Whether every journal is incomplete.
     pub keeps_flushing: AtomicBool,
+    pub is_slow_to_pledge: AtomicBool,
 }
 
 type PoolTest = Box<dyn FnMut(&str) -> bool + Send>;
@@ -87,7 +90,9 @@ impl Host {
                 is_given_away: Mutex::new(Box::new(|pool| pool == "taken")),
                 event_classes: Mutex::default(),
                 before_hold: Mutex::default(),
+                in_each_journal: Mutex::default(),
                 keeps_flushing: false.into(),
+                is_slow_to_pledge: false.into(),
             }),
             None,
         )
@@ -287,6 +292,9 @@ impl Gateways for Host {
     }
 
     async fn drain_journals(&self) -> Result<Journal> {
+        if !self.0.is_held.load(SeqCst) {
+            self.pipeline(self.0.in_each_journal.lock().unwrap().as_slice());
+        }
         let mut journal = self.with_journal(std::mem::take)?;
         journal.is_incomplete |= self.0.keeps_flushing.load(SeqCst);
         if self.0.is_mirroring.load(SeqCst) {
@@ -320,6 +328,11 @@ impl Gateways for Host {
 
     async fn release(&self) {
         _ = self.with_journal(|_| self.0.is_held.store(false, SeqCst));
+    }
+
+    async fn pledge(&self, _: &Place) -> Result<()> {
+        let late = || cotenant_jobs::Error::Unavailable("a pledge is late".into());
+        (!self.0.is_slow_to_pledge.load(SeqCst)).then_some(()).ok_or_else(late)
     }
 
     async fn switch(&self, to: &Place) -> Result<()> {
