@@ -36,6 +36,11 @@ impl Caller {
         self.role.tenant()
     }
 
+    /// A read-only token is given to monitoring, which has no use for tenants' data.
+    pub fn may_see_values(&self) -> bool {
+        !matches!(self.role, Role::ReadOnly)
+    }
+
     pub fn may_see(&self, tenant: &str) -> bool {
         self.tenant().is_none_or(|own| own.as_str() == tenant)
     }

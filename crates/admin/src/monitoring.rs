@@ -112,6 +112,9 @@ async fn activity(
     let mut page = page.ok_or_else(|| Refusal::no_tenant(&id))?;
     // It may name another tenant.
     page.notice.take_if(|_| caller.tenant().is_some());
+    for request in page.slowlog.iter_mut().filter(|_| !caller.may_see_values()) {
+        request.arguments = admin.gateway.without_values(&request.arguments);
+    }
     Ok(Json(page).into_response())
 }
 

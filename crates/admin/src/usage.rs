@@ -7,7 +7,7 @@ use axum::response::{IntoResponse, Response};
 use cotenant_gateway::SlowEntry;
 use cotenant_tenancy::TenantId;
 use cotenant_usage::{Grain, Period, Query, unix_seconds};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::caller::Caller;
 use crate::route::{Readers, Route};
@@ -94,27 +94,26 @@ async fn usage(State(admin): State<Admin>, caller: Caller, RawQuery(text): RawQu
     }
 }
 
-async fn slowlog(State(admin): State<Admin>, Path(id): Path<String>) -> Response {
+async fn slowlog(State(admin): State<Admin>, caller: Caller, Path(id): Path<String>) -> Response {
     let Some(entries) = admin.gateway.slowlog(&id) else {
         return error(StatusCode::NOT_FOUND, "there is no such tenant");
+    };
+    let shown = |entry: &SlowEntry| {
+        let all = Vec::from_iter(entry.arguments().iter().map(|argument| text(argument)));
+        json!({
+            "id": entry.id,
+            "unix_seconds": entry.unix_seconds,
+            "duration_us": entry.duration_us,
+            "arguments": if caller.may_see_values() { all } else { admin.gateway.without_values(&all) },
+            "client": entry.client,
+            "client_name": text(&entry.client_name),
+        })
     };
     Json(json!({ "slowlog": Vec::from_iter(entries.iter().map(shown)) })).into_response()
 }
 
 /// Bytes that are not UTF-8 are written as `\xNN`.
-fn shown(entry: &SlowEntry) -> Value {
-    let text = |bytes: &Vec<u8>| {
-        let chunks = bytes.utf8_chunks();
-        chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
-    };
-    let (arguments, name): (Vec<String>, String) =
-        (entry.arguments().iter().map(text).collect(), text(&entry.client_name));
-    json!({
-        "id": entry.id,
-        "unix_seconds": entry.unix_seconds,
-        "duration_us": entry.duration_us,
-        "arguments": arguments,
-        "client": entry.client,
-        "client_name": name,
-    })
+fn text(bytes: &[u8]) -> String {
+    let chunks = bytes.utf8_chunks();
+    chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }

@@ -93,6 +93,11 @@ pub enum Error {
     WouldBarTenant(TenantId, String),
     #[error("the API has added a tenant `{0}`, so the file cannot declare one")]
     AddedByApi(TenantId),
+    #[error(
+        "`{0}` comes back with another password, and would get the earlier one's data and tokens: \
+         put it back with the password that it had, or first run `cotenant tenant remove {0}`"
+    )]
+    ChangesHands(TenantId),
     #[error("cannot read the local copy of the state; without it, the state pool provides one")]
     LocalCopy(#[source] io::Error),
     #[error(transparent)]
@@ -230,6 +235,11 @@ impl Gateway {
     /// Newest first. `None` if there is no such tenant.
     pub fn slowlog(&self, tenant: &str) -> Option<Vec<SlowEntry>> {
         Some(self.shared.directory().tenants.get(tenant)?.stats.slowlog.latest(usize::MAX))
+    }
+
+    /// A slow request with only its command and its keys.
+    pub fn without_values(&self, arguments: &[String]) -> Vec<String> {
+        stats::without_values(&self.shared.known_commands, arguments)
     }
 
     pub fn state_status(&self) -> StateStatus {

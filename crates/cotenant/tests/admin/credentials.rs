@@ -134,3 +134,23 @@ fn refuses_writes(reader: &mut Client, server: &mut Client) {
         replies[1].error().starts_with("NOPERM") && replies[4].error().starts_with("EXECABORT")
     );
 }
+
+#[test]
+fn a_read_only_token_sees_the_keys_in_a_slow_log_but_no_values() {
+    let server = Server::start(Flavor::Redis8);
+    let tenant = "[tenants.acme]\npassword = 'pw'\nslowlog_threshold = '0s'";
+    let site = Site::start(&format!("{}{tenant}", pool("main", &server)));
+    let mut client = site.login("redis://acme:pw@host");
+    client.write(b"MSET one private other 'also private'\r\n");
+    client.read();
+    let token = site.ok("POST /tokens", json!({ "name": "watcher", "role": "read-only" }));
+    for page in ["slowlog", "activity"] {
+        let line = format!("GET /tenants/acme/{page}");
+        let read = |token| {
+            site.call_as(token, &line, serde_json::Value::Null).1["slowlog"][0]["arguments"].take()
+        };
+        eventually("it is logged", || read(crate::site::TOKEN)[2] == "private");
+        let hidden = json!(["MSET", "one", "(hidden)", "other", "(hidden)"]);
+        assert_eq!(read(token["token"].as_str().unwrap()), hidden);
+    }
+}

@@ -75,7 +75,7 @@ fn nothing_is_left_of_a_removed_tenant_and_its_successor_inherits_nothing() {
             .any(|node| node.client().run("KEYS tenant:{acme}:k").items().len() == 1)
     );
     let lives = |token: &str| {
-        let bill = other.call_as(token, "GET /usage?tenants=acme", Value::Null).1;
+        let bill = other.call_as(token, "GET /usage?tenants=acme&from=1d", Value::Null).1;
         let line =
             |it: &Value| (it["life"].as_u64().unwrap(), it["requests"].as_u64() > Some(2000));
         Vec::from_iter(bill["usage"].as_array().unwrap().iter().map(line))

@@ -56,10 +56,17 @@ fn no_file_revives_a_revoked_password() {
     assert_eq!(status, 503);
 
     other.reload(&main);
-    one.reload(&file("fourth"));
-    eventually("it warns of the read-only password", || one.log().contains("changed hands"));
-    one.reload(&main);
+    one.write(&file("fourth"));
+    assert!(one.try_cli("reload").unwrap_err().contains("comes back with another password"));
+    let later = Site::start(&main);
+    later.reload(&file("fourth"));
+    assert!(later.log().contains("changed hands"), "it cannot know the earlier password");
+    [&later, &one].iter().for_each(|site| site.reload(&main));
     eventually("it is removed", || one.try_cli("tenant remove acme --yes").is_ok());
     other.reload(&file("first"));
     other.turns_away(&url("first"), "WRONGPASS");
+    // The id is free now, also once a newcomer has been placed under it.
+    eventually("it is placed", || one.ok("GET /tenants/acme", Value::Null)["state"] == "unclaimed");
+    one.reload(&file("fifth"));
+    one.login(&url("fifth"));
 }

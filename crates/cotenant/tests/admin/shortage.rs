@@ -32,7 +32,8 @@ fn assert_no_spin(site: &Site) {
     let process = site.process.as_ref().unwrap();
     let (before, began) = (process.cpu_time(), Instant::now());
     sleep(Duration::from_secs(1));
-    assert!(process.cpu_time() - before < began.elapsed() / 4);
+    // A thread that ends takes its time out of the sum.
+    assert!(process.cpu_time().saturating_sub(before) < began.elapsed() / 4);
 }
 
 #[test]

@@ -5,6 +5,7 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
+use cotenant_pools::state::Store;
 use cotenant_testkit::{Client, Process, Server, eventually, free_port};
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -14,6 +15,11 @@ pub const TOKEN: &str = "secret-token";
 
 pub fn pool(name: &str, server: &Server) -> String {
     format!("[pools.{name}]\nurl = '{}'\n", server.url())
+}
+
+/// A gateway that stood still, and is named as unconfirmed, has so long to follow a change.
+fn wait_for_the_unconfirmed() {
+    std::thread::sleep(Store::FRESHNESS);
 }
 
 pub struct Site {
@@ -98,7 +104,11 @@ impl Site {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         let (status, reply) =
             self.exchange(&line.replacen(' ', " /api/v1", 1), token, body.as_bytes());
-        (status, serde_json::from_slice(&reply).unwrap())
+        let reply: Value = serde_json::from_slice(&reply).unwrap();
+        if reply["unconfirmed"][0].is_string() {
+            wait_for_the_unconfirmed();
+        }
+        (status, reply)
     }
 
     pub fn status(&self, token: &str, line: &str) -> u16 {
@@ -126,6 +136,9 @@ impl Site {
             .env("COTENANT_CONFIG", "cotenant.toml")
             .current_dir(&self.dir);
         let output = command.stdin(Stdio::null()).output().unwrap();
+        if String::from_utf8_lossy(&output.stderr).contains("has not confirmed this") {
+            wait_for_the_unconfirmed();
+        }
         let text = |bytes| String::from_utf8(bytes).unwrap().trim().to_owned();
         if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
     }

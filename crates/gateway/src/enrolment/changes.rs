@@ -220,8 +220,8 @@ impl Tenants {
             _ => {}
         }
         // A gateway that is down may come back with a file that still declares it.
-        if let Some(password) = self.shared.state.following.departed.lock().get(id) {
-            record.retire(*password);
+        if let Some(departed) = self.shared.state.following.departed.lock().get(id) {
+            record.retire(departed.password);
         }
         (record.is_added, record.is_removing, record.is_abandoning) = (true, true, abandons);
         (record.passwords, record.settings) = Default::default();

@@ -22,16 +22,14 @@ pub struct Following {
     generation: Mutex<u64>,
     /// When passwords end, in Unix milliseconds.
     ends: Mutex<BTreeSet<(i64, TenantId)>>,
-    /// The passwords of the tenants that reloads have taken out of the file. Other files may
-    /// still have them.
-    pub(super) departed: Mutex<HashMap<TenantId, PasswordHash>>,
+    /// The tenants that reloads have taken out of the file. Other files may still have them.
+    pub(super) departed: Mutex<HashMap<TenantId, Departed>>,
 }
 
-impl Following {
-    pub fn note_departures(&self, before: &Config, file: &Config) {
-        let gone = before.tenants.iter().filter(|(id, _)| !file.tenants.contains_key(*id));
-        self.departed.lock().extend(gone.filter_map(|(id, it)| Some((id.clone(), it.password?))));
-    }
+#[derive(Clone, Copy)]
+pub(super) struct Departed {
+    pub password: PasswordHash,
+    life: u32,
 }
 
 impl State {
@@ -63,6 +61,27 @@ impl State {
         news
     }
 
+    /// Whether an id comes back to its data with another password than it left with.
+    fn may_change_hands(&self, id: &TenantId, file: &Config) -> bool {
+        let left = self.following.departed.lock().get(id).copied();
+        left.is_some_and(|it| {
+            Some(it.password) != file.tenants[id].password && it.life == self.life_of(id)
+        }) && self.placer.trace_of(id).is_some()
+    }
+
+    fn life_of(&self, id: &TenantId) -> u32 {
+        read(&self.store, id).map_or(0, |record| record.value.life)
+    }
+
+    pub fn note_departures(&self, before: &Config, file: &Config) {
+        let gone = before.tenants.iter().filter(|(id, _)| !file.tenants.contains_key(*id));
+        let gone = gone.filter_map(|(id, it)| {
+            Some((id.clone(), Departed { password: it.password?, life: self.life_of(id) }))
+        });
+        let gone = Vec::from_iter(gone);
+        self.following.departed.lock().extend(gone);
+    }
+
     /// Refuses a file that would bar a tenant, or take an added one for its own. `next` is what
     /// `in_force` makes of it.
     pub fn check_enrolled(
@@ -81,6 +100,9 @@ impl State {
             let before = current.file.written.tenant(id.as_str());
             if tenant.access.is_added && before.is_none() {
                 return Err(Error::AddedByApi(id.clone()));
+            }
+            if before.is_none() && self.may_change_hands(id, file) {
+                return Err(Error::ChangesHands(id.clone()));
             }
             let overridden = read(&self.store, id).map(|it| it.value.settings).unwrap_or_default();
             for setting in overridden.keys() {

@@ -40,7 +40,6 @@ pub(super) async fn note_passwords(shared: Arc<Shared>) {
     loop {
         let before = std::mem::replace(&mut file, shared.directory().file.clone());
         if !Arc::ptr_eq(&before, &file) {
-            tenants.warn_of_heirs(&before, &file);
             generation = 0;
         }
         let since = std::mem::replace(&mut generation, shared.store.generation());
@@ -84,11 +83,14 @@ impl Tenants {
         Ok(true)
     }
 
-    /// An id that is declared again may be meant for someone else.
-    fn warn_of_heirs(&self, before: &Config, file: &Config) {
+    /// An id that left the file before this gateway started may now be meant for someone else.
+    pub(crate) fn warn_of_heirs(&self, before: &Config, file: &Config) {
         let tokens = self.tokens().into_iter();
         let holders: HashSet<_> = tokens.filter_map(|(_, it)| it.role.tenant().cloned()).collect();
-        for id in file.tenants.keys().filter(|id| !before.tenants.contains_key(*id)) {
+        let is_known = |id| self.shared.state.following.departed.lock().contains_key(id);
+        for id in
+            file.tenants.keys().filter(|id| !before.tenants.contains_key(*id) && !is_known(*id))
+        {
             let passwords = self.record(id).map(|it| it.value.passwords).unwrap_or_default();
             if holders.contains(id) || passwords.iter().any(|it| it.is_read_only) {
                 tracing::warn!(

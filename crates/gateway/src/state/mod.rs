@@ -91,7 +91,7 @@ impl Shared {
 
     /// `commit` gets what puts the file in force, and calls it unless it fails.
     pub fn reload(
-        &self,
+        self: &Arc<Self>,
         config: &Config,
         commit: impl FnOnce(Box<dyn FnOnce() + '_>) -> Result<(), Error>,
     ) -> Result<(), Error> {
@@ -106,7 +106,8 @@ impl Shared {
                 .tenants
                 .iter()
                 .for_each(|(id, settings)| directory.tenants[id].configure(settings));
-            self.state.following.note_departures(&current.file, config);
+            self.tenants().warn_of_heirs(&current.file, config);
+            self.state.note_departures(&current.file, config);
             self.replace_directory(&current, directory);
             self.use_pools();
         }))

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 pub use counts::{Counts, LATENCY_BOUNDS, Totals};
 pub use incidents::{Incidents, Limit};
 pub use roster::Roster;
-pub use slowlog::{SlowEntry, SlowLog};
+pub use slowlog::{SlowEntry, SlowLog, without_values};
 pub use timing::Timings;
 
 pub struct TenantStats {

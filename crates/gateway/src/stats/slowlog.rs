@@ -6,8 +6,8 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use cotenant_commands::{Command, CostClass, Flags};
-use cotenant_resp::{Encode, Request, parse_int};
+use cotenant_commands::{Command, CostClass, Flags, Table};
+use cotenant_resp::{Encode, Request, RequestBuf, parse_int, split_words};
 use cotenant_usage::unix_seconds;
 use parking_lot::Mutex;
 
@@ -46,8 +46,9 @@ impl Excerpt {
         let bytes = &self.bytes[..self.length.into()];
         let Some((count, mut rest)) = header(bytes).filter(|_| bytes[0] == b'*') else {
             let line = bytes.split(|byte| *byte == b'\n').next().unwrap_or_default();
-            let words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
-            return words.map(Vec::from).collect();
+            // It may have been cut off between quotes.
+            let name = || line.split(u8::is_ascii_whitespace).take(1).map(Vec::from).collect();
+            return split_words(line.trim_ascii()).unwrap_or_else(name);
         };
         let mut args = Vec::new();
         while let Some((length, after)) = header(rest).filter(|_| args.len() < count) {
@@ -79,6 +80,19 @@ impl SlowEntry {
     pub fn arguments(&self) -> Vec<Vec<u8>> {
         self.request.arguments()
     }
+}
+
+pub fn without_values(table: &Table, arguments: &[String]) -> Vec<String> {
+    let mut shown = Vec::from_iter(arguments.iter().map(|_| "(hidden)".to_owned()));
+    let mut show = |at: usize| shown[at].clone_from(&arguments[at]);
+    if !arguments.is_empty() {
+        show(0);
+        let request = RequestBuf::new(arguments);
+        if let Ok(command) = table.resolve(request.request()) {
+            command.keys.for_each(request.request(), show);
+        }
+    }
+    shown
 }
 
 #[derive(Default)]
@@ -136,6 +150,8 @@ impl Worker {
         let (count, entries) = &mut *tenant.stats.slowlog.entries.lock();
         for (request, duration_us, _) in slow {
             entries.truncate(share.clamp(LENGTHS.0, LENGTHS.1) - 1);
+            // Doubling could take twice the share.
+            entries.reserve_exact(1);
             entries.push_front(SlowEntry {
                 id: *count,
                 unix_seconds: unix_seconds(),
