@@ -89,6 +89,8 @@ fn nothing_is_lost_key_order_holds_and_exactly_once_repeats_nothing() {
     endpoint.take_everything();
     let mut last = commands.map(|command| command.args("--until-idle").start());
     assert!(last.iter_mut().all(|one| one.wait().success()));
+    kafka.settle("once.");
+    kafka.settle("batches");
 
     assert!(Received::routed(&kafka, "least", &load).has_all(&load, ""));
     assert!(endpoint.received().has_all(&load, ""));
@@ -134,6 +136,7 @@ fn reading_and_writing_follow_leaders_to_another_broker() {
     second.kill();
     flow(&mut load);
 
+    kafka.settle("out.");
     let received = Received::routed(&kafka, "out", &load);
     assert!(received.has_all(&load, "") && received.repeats == 0);
 }

@@ -121,3 +121,34 @@ fn when_records_are_deleted_all_the_same_their_tenant_stops_and_the_range_is_rep
     until_idle.args("--accept-loss stuck").run();
     assert_eq!(kafka.read("lost.stuck").len(), 20);
 }
+
+#[test]
+fn a_source_that_is_made_anew_is_not_read_from_the_old_offset() {
+    let kafka = Kafka::shared();
+    let mut load = Load::new(&kafka, "anew", 1, "");
+    load.send(&kafka, &["a"], 10);
+    kafka.create("anew.a", 1, "");
+    let mut running = route(&kafka, "anew").start();
+    running.until("all is routed", || kafka.read("anew.a").len() == 10);
+    kafka.wait(kafka.cluster.delete_topic("anew")).unwrap();
+    until("it is gone", || !kafka.has("anew"));
+    Load::new(&kafka, "anew", 1, "").send(&kafka, &["a"], 30);
+    assert!(!running.wait().success());
+    assert!(running.log().contains("anew"), "{}", running.log());
+    assert_eq!(kafka.read("anew.a").len(), 10);
+}
+
+#[test]
+fn a_side_topic_keeps_its_records_for_good_unless_it_has_a_retention_of_its_own() {
+    let kafka = Kafka::shared();
+    for (name, config, age) in [("unset", "", None), ("chosen", "retention.ms=60000", Some(60))] {
+        let aside = format!("{name}-aside");
+        Load::new(&kafka, name, 1, "").send(&kafka, &["no.tenant"], 1);
+        kafka.create(&aside, 1, config);
+        route(&kafka, name).args(&format!("--quarantine-topic {aside}")).run_until_idle();
+        until("it has the retention", || {
+            let kept = kafka.wait(cotenant_kafka::Retention::of(&kafka.cluster, &aside)).unwrap();
+            kept.age.map(|it| it.as_secs()) == age
+        });
+    }
+}

@@ -16,6 +16,7 @@ fn java_reads_back_what_java_wrote_in_the_same_partitions_in_every_codec() {
     let kafka = Kafka::shared();
     kafka.create("same", 5, "");
     java(&kafka, "write same").finish();
+    kafka.settle("same");
     let mut topics = String::from("same");
     for codec in ["none", "gzip", "snappy", "lz4", "zstd"] {
         let route = format!(
@@ -27,10 +28,16 @@ fn java_reads_back_what_java_wrote_in_the_same_partitions_in_every_codec() {
         kafka.cotenant(&route).args(&options).run_until_idle();
         topics += &format!(" same-{codec}.a");
     }
+    kafka.settle("same-");
     let printed = java(&kafka, &format!("print {topics}")).finish();
     let (source, copies) = printed.split_once('\n').unwrap();
     assert_eq!(source.matches('@').count(), 5 * 2 * 60);
-    assert_eq!(copies.lines().filter(|copy| copy == &source).count(), 5);
+    assert_eq!(copies.lines().count(), 5);
+    for (copy, topic) in copies.lines().zip(topics.split(' ').skip(1)) {
+        let same = copy.split('@').zip(source.split('@')).take_while(|(a, b)| a == b).count();
+        let records = copy.matches('@').count();
+        assert!(copy == source, "{topic} has {records} records, and differs from number {same} on");
+    }
 }
 
 #[test]
@@ -70,6 +77,7 @@ fn a_missing_or_failing_destination_parks_only_its_tenant() {
         kafka.create(&format!("{name}.missing"), 2, "");
         kafka.alter(&format!("{name}.picky"), "max.message.bytes=100000");
         route.run_until_idle();
+        kafka.settle(&format!("{name}."));
         let received = Received::routed(&kafka, name, &load);
         assert!(received.has_all(&load, ""));
         assert!(mode.is_empty() || received.repeats == 0);

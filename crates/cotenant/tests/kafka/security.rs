@@ -41,6 +41,7 @@ fn tls_and_every_sasl_mechanism_work_and_bad_credentials_are_named_but_not_shown
     anonymous("lag").args("-X default.api.timeout.ms=300").fails_with("cannot talk to the broker");
     assert_eq!(trusting("lag").args("-X sasl.mechanisms=PLAIN").rows()[0]["backlog"], 5000);
     trusting("route").args("--to tls.{tenant} --create-topics --exactly-once").run_until_idle();
+    kafka.settle("tls.");
     assert!(Received::routed(&kafka, "tls", &load).has_all(&load, ""));
 
     at(broker.tls_address(), "lag").fails_with("certificate is not trusted");

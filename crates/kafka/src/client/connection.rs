@@ -28,7 +28,8 @@ fn version_of(key: ApiKey) -> i16 {
     use ApiKey::*;
     match key {
         Fetch => 12,
-        Produce | Metadata => 9,
+        Metadata => 10,
+        Produce => 9,
         OffsetCommit => 8,
         JoinGroup | OffsetFetch => 7,
         ListOffsets => 6,

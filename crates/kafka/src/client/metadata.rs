@@ -28,12 +28,14 @@ struct Known {
     addresses: Vec<Address>,
     controller: Option<Address>,
     topics: HashMap<String, (Leaders, Instant)>,
+    ids: HashMap<String, u128>,
 }
 
 impl Cache {
     pub fn new(bootstrap: &[String]) -> Self {
         let addresses = bootstrap.iter().map(|address| address.as_str().into()).collect();
-        let known = Known { addresses, controller: None, topics: HashMap::new() };
+        let (topics, ids) = Default::default();
+        let known = Known { addresses, controller: None, topics, ids };
         Self { known: Mutex::new(known), lookups: Coalescer::default() }
     }
 
@@ -71,6 +73,11 @@ impl Cluster {
             }
         })
         .await?
+    }
+
+    /// As last heard. A topic that is made anew under the same name has another.
+    pub(crate) fn topic_id(&self, topic: &str) -> Option<u128> {
+        self.0.metadata.known.lock().ids.get(topic).copied()
     }
 
     /// How many copies the topic's first partition has.
@@ -148,6 +155,8 @@ impl Cluster {
             });
             if let (Ok(leaders), Some(_)) = (&leaders, &names) {
                 known.topics.insert(name.clone(), (Leaders::clone(leaders), Instant::now()));
+                let id = Some(topic.topic_id.as_u128()).filter(|id| *id != 0);
+                known.ids.extend(id.map(|id| (name.clone(), id)));
             }
             Some((name, leaders))
         });

@@ -21,6 +21,7 @@ use super::{Cluster, millis, text, topic_name};
 use crate::error::check;
 use crate::{Error, Result};
 
+const SET_ON_TOPIC: i8 = 1;
 const TOPIC_RESOURCE: i8 = 2;
 /// A controller refuses a request that makes more than 10,000 metadata records.
 const TOPICS_PER_REQUEST: usize = 100;
@@ -108,6 +109,21 @@ impl Cluster {
         topics: &[&str],
         names: Option<&[&str]>,
     ) -> Result<HashMap<String, BTreeMap<String, String>>> {
+        self.configs_from(topics, names, |_| true).await
+    }
+
+    /// Whether any of these is set on the topic, and not left to the broker.
+    pub(crate) async fn sets_any(&self, topic: &str, names: &[&str]) -> Result<bool> {
+        let own = self.configs_from(&[topic], Some(names), |source| source == SET_ON_TOPIC).await?;
+        Ok(own.values().any(|settings| !settings.is_empty()))
+    }
+
+    async fn configs_from(
+        &self,
+        topics: &[&str],
+        names: Option<&[&str]>,
+        is_wanted: fn(i8) -> bool,
+    ) -> Result<HashMap<String, BTreeMap<String, String>>> {
         let mut configs = HashMap::new();
         for some in topics.chunks(TOPICS_PER_REQUEST) {
             let resources = some.iter().map(|topic| {
@@ -122,7 +138,7 @@ impl Cluster {
             for topic in self.call_admin(&request).await?.results {
                 let name = topic.resource_name.to_string();
                 check(topic.error_code, None, || format!("read the settings of {name}"))?;
-                let values = topic.configs.into_iter();
+                let values = topic.configs.into_iter().filter(|c| is_wanted(c.config_source));
                 let values =
                     values.filter_map(|c| Some((c.name.to_string(), c.value?.to_string())));
                 configs.insert(name, values.collect());

@@ -46,6 +46,15 @@ pub(super) async fn run<S: Sink>(
             }
             groups => groups?,
         };
+        if let Some(id) = core.cluster.topic_id(&core.reader.topic)
+            && id != *core.source_id.get_or_init(|| id)
+        {
+            return Err(Error::Data(format!(
+                "{} has been deleted and made anew: reset the group's offsets, unless the broker \
+                 has forgotten them",
+                core.reader.topic
+            )));
+        }
         let mebibytes =
             (MEBIBYTES_IN_ALL / (groups.len() + fetches.len()).max(1)).clamp(1, MEBIBYTES_EACH);
         for (leader, group) in groups {

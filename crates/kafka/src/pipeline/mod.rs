@@ -12,8 +12,8 @@ mod scan;
 mod session;
 mod sink;
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use cotenant_tenancy::TenantId;
@@ -43,6 +43,8 @@ struct Core<S: Sink> {
     work: Notify,
     stop: watch::Sender<bool>,
     retention: Mutex<Option<Retention>>,
+    /// The id that the source had when it was first read.
+    source_id: OnceLock<u128>,
     quarantined: AtomicU64,
     unread_lost_offsets: AtomicU64,
 }
@@ -97,6 +99,7 @@ impl<S: Sink> Pipeline<S> {
             work: Notify::new(),
             stop: watch::Sender::new(false),
             retention: Mutex::default(),
+            source_id: OnceLock::new(),
             quarantined: AtomicU64::new(0),
             unread_lost_offsets: AtomicU64::new(0),
         })))

@@ -20,6 +20,8 @@ const ADDED: [&str; 6] = [
     Output::TENANT_HEADER,
 ];
 const FORMAT: &str = "aside/1";
+const KEPT_FOR_GOOD: [(&str, &str); 3] =
+    [("cleanup.policy", "delete"), ("retention.ms", "-1"), ("retention.bytes", "-1")];
 
 pub struct Output {
     pub cluster: Cluster,
@@ -100,6 +102,7 @@ impl Output {
             if inspected.insert(name.into())
                 && let Ok(retention) = Retention::of(&self.cluster, name).await
                 && (retention.age.is_some() || retention.bytes.is_some())
+                && !self.lift_default_retention(name).await.unwrap_or(false)
             {
                 tracing::warn!("{name} has a limited retention, so records can be lost from it");
             }
@@ -108,19 +111,24 @@ impl Output {
         let source = Retention::of(&self.cluster, &self.reader.topic).await.unwrap_or_default();
         let largest =
             (source.max_message_bytes + (1 << 20)).clamp(8 << 20, i32::MAX as u64).to_string();
-        let config = [
-            ("cleanup.policy", "delete"),
-            ("retention.ms", "-1"),
-            ("retention.bytes", "-1"),
-            ("max.message.bytes", &largest),
-        ];
+        let config = KEPT_FOR_GOOD.into_iter().chain([("max.message.bytes", largest.as_str())]);
         let topic = NewTopic {
             name: name.into(),
             partitions: Some(partitions),
             replication: self.replication(self.reader.side_topics.replication).await?,
-            config: config.map(|(name, value)| (name.into(), value.into())).into(),
+            config: config.map(|(name, value)| (name.into(), value.into())).collect(),
         };
         self.cluster.ensure_topic(&topic).await.map(drop)
+    }
+
+    /// A broker creates a topic that a consumer asks for, with a retention that nobody has chosen.
+    /// False if somebody has.
+    async fn lift_default_retention(&self, topic: &str) -> Result<bool> {
+        if self.cluster.sets_any(topic, &KEPT_FOR_GOOD.map(|(name, _)| name)).await? {
+            return Ok(false);
+        }
+        let changes = KEPT_FOR_GOOD.map(|(name, value)| (name.into(), Some(value.into())));
+        self.cluster.alter_topic(topic, &changes.into()).await.map(|()| true)
     }
 }
 
@@ -146,4 +154,23 @@ pub(crate) fn restore_set_aside(records: &Records) -> Records {
 
 fn push_with_headers(out: &mut Records, record: Record<'_>, headers: &[Header<'_>]) {
     out.push_like(record, Content { key: record.key(), value: record.value(), headers });
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_version_1_set_aside_is_restored() {
+        let text = "own=1 cotenant-format=aside/1 cotenant-reason=refused cotenant-topic=in \
+                    cotenant-partition=3 cotenant-offset=42 cotenant-tenant=acme";
+        let pairs = text.split(' ').filter_map(|pair| pair.split_once('='));
+        let headers = Vec::from_iter(pairs.map(|(name, value)| Header::new(name, value)));
+        let mut stored = Records::default();
+        stored.push_new(7, Content { key: None, value: Some(b"v"), headers: &headers });
+        let restored = restore_set_aside(&stored);
+        let record = restored.iter().next().unwrap();
+        assert_eq!((record.partition, record.offset, record.value()), (3, 42, Some(&b"v"[..])));
+        assert!(record.headers().eq([Header::new("own", "1")]));
+    }
 }

@@ -102,3 +102,19 @@ pub(super) async fn write(
     let producer = Producer::new(cluster);
     producer.write(name, 0, records).await.map(drop).map_err(|failure| failure.error)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_of_version_1_is_read() {
+        let key: Resource = serde_json::from_str(r#"{"user":"acme"}"#).unwrap();
+        let value = r#"{"version":1,"tenant":"acme","from_api":true,"settings":["retention.ms"],
+            "password":{"salt":"c2FsdA","hash":"aGFzaA=="}}"#;
+        let entry: Entry = serde_json::from_str(value).unwrap();
+        assert_eq!((key, entry.version), (Resource::User("acme".into()), VERSION));
+        assert!(entry.from_api && !entry.orphaned && entry.settings == ["retention.ms"]);
+        assert_eq!(entry.password.unwrap().salt, "c2FsdA");
+    }
+}

@@ -123,6 +123,17 @@ impl Kafka {
         all
     }
 
+    /// Waits until no transaction is open in the topics whose names start with `prefix`. A broker
+    /// answers a commit first, and shows its records afterwards.
+    pub fn settle(&self, prefix: &str) {
+        let topics = self.wait(self.cluster.list_topics()).unwrap();
+        for topic in topics.keys().filter(|topic| topic.starts_with(prefix)) {
+            until("the last transaction has ended", || {
+                self.offsets(topic, Position::UncommittedEnd) == self.offsets(topic, Position::End)
+            });
+        }
+    }
+
     pub fn committed(&self, group: &str, topic: &str) -> BTreeMap<i32, Commit> {
         let partitions = self.partitions(topic);
         self.wait(Group::new(&self.cluster, group, topic).committed(&partitions)).unwrap()
