@@ -143,12 +143,16 @@ impl Account {
         let limits = Limits::of(settings);
         if std::mem::replace(&mut *self.limits.lock(), limits) != limits {
             self.has_quota.store(limits.has_quota(), SeqCst);
-            self.credit.set(Amount::NONE);
-            self.bytes_full.set(None);
-            self.keys_full.set(None);
+            self.drop_verdict();
             // Without a limit, its charges were not upper bounds.
             self.guesses.fetch_add(1, SeqCst);
         }
+    }
+
+    pub(crate) fn drop_verdict(&self) {
+        self.credit.set(Amount::NONE);
+        self.bytes_full.set(None);
+        self.keys_full.set(None);
     }
 
     /// Lets it hold so many bytes beyond `max_memory`, for copies that jobs make of its keys.

@@ -170,6 +170,8 @@ impl Teller {
         {
             return Err(Denial::Full(Cause::Pool));
         }
+        // Before the verdict, which is then at least as new.
+        let settled = account.settled.get().bytes;
         let keys_full = account.keys_full.get().filter(|full| {
             (full.is_overdrawn && !charge.unknowns.is_empty()) || may_add_a_key(account, &keys())
         });
@@ -187,7 +189,7 @@ impl Teller {
         let spent = account.spent.get().bytes;
         let due = self.refuses_after.take().map_or(spent, |due| due.min(spent));
         // Without a new measurement the last one stands: this tenant is known to be pushing.
-        if account.settled.get().bytes < due && account.silence(&keys) != Some(Silence::Lost) {
+        if settled < due && account.silence(&keys) != Some(Silence::Lost) {
             self.refuses_after.set(Some(due));
             self.verdict_lasts_until.set(None);
             return Err(account.wait());

@@ -49,7 +49,9 @@ impl Margin {
     /// may have given it a while ago.
     pub fn credit(&self) -> u64 {
         let left = self.left.max(0) as u64;
-        (left / 4).clamp(self.scale / 256, self.scale / 16).max(1).min(left)
+        // A run is charged at its end, so two workers can each take a whole credit.
+        let most = if self.cause == Cause::Keys { left.div_ceil(2) } else { left };
+        (left / 4).clamp(self.scale / 256, self.scale / 16).max(1).min(most)
     }
 
     pub fn is_overdrawn(&self) -> bool {
@@ -148,7 +150,7 @@ mod tests {
     #[test]
     fn credit_shrinks_with_the_margin_and_never_exceeds_it() {
         let credit = |held| Margin::of_quota(Cause::Keys, 16_000, held).credit();
-        assert_eq!([0, 14_000, 15_900, 15_999, 16_000].map(credit), [1000, 500, 62, 1, 0]);
+        assert_eq!([0, 14_000, 15_900, 15_999, 16_000].map(credit), [1000, 500, 50, 1, 0]);
         assert_eq!(Margin::of_quota(Cause::Keys, 3, 0).credit(), 1);
         assert_eq!(Margin::of_quota(Cause::Memory, 0, 0).credit(), 0);
     }

@@ -180,7 +180,8 @@ fn limits_change_on_reload() {
         [(SMALL, true), (WITH_QUOTA, false), ("max_keys = 2", true), ("", false), (SMALL, true)]
     {
         site.reload(settings);
-        assert_eq!(is_oom(&client.run("SET new v PX 1")), is_full, "{settings}");
+        assert_eq!(is_oom(&client.run("SET new v")), is_full, "{settings}");
+        client.run("DEL new");
     }
     site.reload(&format!("{SMALL}\nwhen_full = 'evict'"));
     client.ok("SET new v");

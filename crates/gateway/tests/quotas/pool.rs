@@ -29,8 +29,14 @@ fn floods_stop_and_a_quiet_neighbour_goes_on() {
     {
         let site = site(shape, policy, "");
         assert_accepted(&mut site.login("t2"), (0..1000).map(|n| set(n, 1000)));
+        // What has not been counted when the pressure begins is taken for growth under it.
+        cotenant_testkit::eventually("it is counted", || site.status("t2").keys == Some(1000));
         assert!(site.flood("t", |n| set(n, 10_000)) > 2500, "it may use most of the server");
-        assert!(site.login("t").run("SET k v").error().contains("shared server is nearly full"));
+        // Buffers that the server frees after a flood can make room for a few more values.
+        let mut client = site.login("t");
+        let top_up = |n| client.pipeline([set(format!("last{n}"), 10_000), set("k", 1)]).remove(1);
+        let refusal = (0..50).map(top_up).find(is_oom).expect("a small write is refused too");
+        assert!(refusal.error().contains("shared server is nearly full"));
         assert_unharmed(&site, "t2", 1000);
         site.flood("t1", |n| words(format!("SETBIT {n} 800000 1")));
         assert_unharmed(&site, "t2", 1000);

@@ -67,6 +67,9 @@ impl Accountant {
         let can_evict = limits.when_full != WhenFull::Reject
             && !book.evictor.as_ref().is_some_and(|evictor| evictor.has_nothing())
             && (!only_expiring || book.count.as_ref().is_some_and(has_expiring));
+        if let Some(held) = &held {
+            *account.used.lock() = Some(held.iter().copied().sum());
+        }
         let mut credit = Amount::UNLIMITED;
         for (of_keys, full) in [(false, &account.bytes_full), (true, &account.keys_full)] {
             let margins = margins.iter().filter(|margin| (margin.cause == Cause::Keys) == of_keys);
@@ -80,12 +83,12 @@ impl Accountant {
                 full.set(reached.filter(|_| !can_evict).map(verdict));
             }
         }
-        if let Some(held) = &held {
-            *account.used.lock() = Some(held.iter().copied().sum());
-        }
         account.largest_key.store(largest, SeqCst);
         account.spare.store(self.spare(book), SeqCst);
         account.credit.set(credit);
+        if account.limits() != limits {
+            account.drop_verdict();
+        }
         account.settled.set(charges.here);
         if (credit.bytes > 0 && credit.keys > 0) || account.fullness().is_some() {
             self.must_wake |= account.is_awaited.swap(false, SeqCst);

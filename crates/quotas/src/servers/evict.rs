@@ -192,7 +192,11 @@ impl Evictor {
         // The last few keys of a walk may all be in use, so they make no sample of their own.
         if is_large || (is_over && self.is_whole) {
             self.is_whole = false;
-            self.sample.sort_by_key(|candidate| candidate.coldness);
+            // Idle times that were read earlier have grown since.
+            let ages = !servers.readings.iter().any(|reading| reading.counts_frequency);
+            let since =
+                |it: &Candidate| if ages { (seen_at - it.seen_at).as_secs() as i64 } else { 0 };
+            self.sample.sort_by_key(|candidate| candidate.coldness + since(candidate));
             self.in_line = self.sample.split_off(self.sample.len() * 7 / 8);
             self.found_nothing_at = self.in_line.is_empty().then_some(seen_at);
             drop(mem::take(&mut self.sample));

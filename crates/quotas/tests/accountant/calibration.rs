@@ -2,7 +2,7 @@
 
 use std::thread;
 
-use cotenant_testkit::{Flavor, Server, Value, eventually};
+use cotenant_testkit::{Client, Flavor, Server, Value, eventually};
 
 use crate::{Links, with_tenant};
 
@@ -31,10 +31,16 @@ const KINDS: [(&str, u32, &str); 17] = [
 fn counted(server: &Server) -> u64 {
     with_tenant(server, "max_keys = 1", Links::Idle, |tenant| {
         eventually("it is counted", || {
-            !tenant.is_set_admitted(1) && tenant.account.fullness().is_some()
+            !tenant.is_set_admitted(1)
+                && tenant.account.fullness().is_some()
+                && tenant.account.used().is_some()
         });
         tenant.account.used().unwrap().bytes
     })
+}
+
+fn used_memory(client: &mut Client) -> f64 {
+    client.info("used_memory").unwrap().parse().unwrap()
 }
 
 fn ratios(flavor: Flavor) -> Vec<(&'static str, f64)> {
@@ -47,10 +53,12 @@ fn ratios(flavor: Flavor) -> Vec<(&'static str, f64)> {
         );
         assert_eq!(client.call(&["EVAL", &script, "0"]), Value::NullBulk);
         let said = counted(&server);
-        let mut used = || client.info("used_memory").unwrap().parse::<f64>().unwrap();
-        let full = used();
-        server.client().ok("FLUSHALL SYNC");
-        (name, (full - used()) / said as f64)
+        eventually("the accountant's buffers are freed", || {
+            client.info("connected_clients").unwrap() == "1"
+        });
+        let full = used_memory(&mut client);
+        client.ok("FLUSHALL SYNC");
+        (name, (full - used_memory(&mut client)) / said as f64)
     };
     KINDS.map(ratio).into()
 }
