@@ -4,6 +4,7 @@
 //! `the_fixtures_can_be_written` keeps what it writes there, to be added for a new format.
 
 mod files;
+mod monitor;
 mod pool;
 mod site;
 mod writing;

@@ -1,6 +1,8 @@
 //! A gateway process with the configuration under which the fixtures were written.
 
 use std::fs;
+use std::io::Write;
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output, Stdio};
 
@@ -29,6 +31,7 @@ pub struct Site {
     pub main: Server,
     _old: Server,
     port: u16,
+    admin_port: u16,
 }
 
 pub fn cotenant(line: &str) -> Command {
@@ -57,16 +60,16 @@ impl Site {
     /// With empty servers, and no gateway yet.
     pub fn new(flavor: Flavor) -> Self {
         let ([main, old], port) = ([flavor; 2].map(Server::start), free_port());
+        let admin_port = free_port();
         let text = format!(
             "listen = '127.0.0.1:{port}'\nworkers = 1\nstate_pool = 'main'\nstate_dir = 'state'\n\
-             [admin]\nlisten = '127.0.0.1:{}'\ntoken = 'secret-token'\n\
+             [admin]\nlisten = '127.0.0.1:{admin_port}'\ntoken = 'secret-token'\n\
              [pools.main]\n{}\n[pools.old]\n{}\n{TENANTS}",
-            free_port(),
             main.settings(),
             old.settings()
         );
         fs::write(main.dir().join("cotenant.toml"), text).unwrap();
-        Self { gateway: None, main, _old: old, port }
+        Self { gateway: None, main, _old: old, port, admin_port }
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -94,6 +97,15 @@ impl Site {
     pub fn rows(&self, line: &str) -> Vec<serde_json::Value> {
         let text = printed(self.output(&format!("{line} --format jsonl")));
         text.lines().map(|row| serde_json::from_str(row).unwrap()).collect()
+    }
+
+    /// `line` is a method and what follows `/api/v1/`.
+    pub fn api(&self, line: &str) -> serde_json::Value {
+        let mut stream = TcpStream::connect(("127.0.0.1", self.admin_port)).unwrap();
+        let start = line.replacen(' ', " /api/v1/", 1);
+        write!(stream, "{start} HTTP/1.0\r\nAuthorization: Bearer secret-token\r\n\r\n").unwrap();
+        let response = std::io::read_to_string(stream).unwrap();
+        serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1).unwrap()
     }
 
     pub fn stranger(&self) -> Client {

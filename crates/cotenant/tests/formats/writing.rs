@@ -18,6 +18,7 @@ fn the_fixtures_can_be_written() {
     fs::create_dir(&folder).expect("a folder that does not exist yet");
     write_pool_and_state(&folder);
     files::write_kafka(&folder);
+    crate::monitor::write(&folder);
     printed(cotenant("scan pool.rdb --save report.json").current_dir(&folder).output().unwrap());
 
     let names = |folder: &Path| {
