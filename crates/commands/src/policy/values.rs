@@ -30,9 +30,8 @@ impl StringUse {
             "strlen" => Self::Measures,
             "getrange" | "substr" => Self::GetsRange,
             "append" | "setrange" | "setbit" | "getbit" | "bitcount" | "bitpos" | "bitfield"
-            | "bitfield_ro" | "bitop" | "lcs" | "digest" | "delex" | "delifeq" | "dump" => {
-                Self::Inspects
-            }
+            | "bitfield_ro" | "bitop" | "lcs" | "digest" | "delex" | "delifeq" | "dump"
+            | "incrbyfloat" => Self::Inspects,
             "rename" | "renamenx" | "copy" => Self::Carries,
             _ if command.keys == Keys::Sort => Self::Follows,
             _ => return None,

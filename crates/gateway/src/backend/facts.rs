@@ -93,6 +93,10 @@ impl Facts {
                 let enable = Commands::one(&["CONFIG", "SET", limits[2], "clients"]);
                 call(link, enable).await? == b"+OK\r\n"
             };
+        let checks_payloads = checks_payloads
+            && (pool.settings.exclusive
+                || setting(limits[2]) == Some("yes")
+                || !is_exempt(link, pool).await?);
         let is_unbounded = setting(OUTPUT_LIMIT).is_some_and(|it| it.starts_with("normal 0 0 0"));
         if is_unbounded && !pool.settings.exclusive {
             bound_replies(link).await?;
@@ -113,6 +117,14 @@ impl Facts {
             checks_payloads,
         })))
     }
+}
+
+/// Whether the pool's user is known to be spared the check of payloads that clients get.
+async fn is_exempt(link: LinkId, pool: &Pool) -> Result<bool, Failure> {
+    let [user, _] = pool.servers.dialer.login();
+    let reply = call(link, Commands::one(&[b"ACL", &b"GETUSER"[..], user])).await?;
+    let flags = Frames::new(&reply).next().and_then(|user| user.field("flags"));
+    Ok(flags.is_some_and(|it| it.items().any(|flag| flag.text() == Some("skip-sanitize-payload"))))
 }
 
 /// One request can name a large value a million times. Losing a link is better than the server.

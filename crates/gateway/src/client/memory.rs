@@ -85,7 +85,8 @@ impl Worker {
     pub fn charge(&mut self, id: ClientId) {
         let client = &self.clients[id];
         let held = client.held_bytes() / STEP * STEP;
-        if held != client.charged_bytes {
+        // In a transaction, an upload ends with no change in what is held.
+        if held != client.charged_bytes || client.has_upload_turn {
             let grew = held > client.charged_bytes;
             self.set_charge(id, held);
             if grew {

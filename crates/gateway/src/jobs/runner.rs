@@ -172,7 +172,8 @@ impl job::Turn for Turn {
         }
         let is_undoing = self.job.state == State::Cancelling;
         let change = |job: &mut Job| {
-            if job.progress.phase != progress.phase && !is_undoing {
+            // A step that was in flight when the job was paused must not seem to follow that.
+            if job.progress.phase != progress.phase && !is_undoing && job.state == self.job.state {
                 job.note(&progress.phase);
             }
             (job.progress, job.obstacle) = (progress.clone(), None);

@@ -14,11 +14,17 @@ use crate::tenant::Tenant;
 impl Tenant {
     /// The server's own position for a client's cursor that says nothing of a server.
     pub fn scan_position(&self, cursor: u64) -> u64 {
-        match (self.moving.epoch(), Cursor::decode(cursor)) {
-            (..=1, None) => cursor,
-            (epoch @ 2.., Some(given)) if given.tag_above(epoch) == 0 => given.position,
-            _ => 0,
-        }
+        let epoch = self.moving.epoch();
+        position(cursor, epoch, Some(epoch).filter(|epoch| *epoch > 1))
+    }
+}
+
+/// An untagged cursor is the server's own, and good until the tenant first moves.
+fn position(cursor: u64, epoch: u64, tag: Option<u64>) -> u64 {
+    match Cursor::decode(cursor) {
+        Some(given) if tag.is_some_and(|tag| given.tag_above(tag) == 0) => given.position,
+        None if epoch <= 1 => cursor,
+        _ => 0,
     }
 }
 
@@ -38,12 +44,8 @@ impl Scope {
             _ => (2, self.run.wrapping_add(epoch)),
         };
         let Some(cursor) = number(request.arg(at)) else { return translate(request) };
-        let position = match Cursor::decode(cursor) {
-            Some(given) if given.tag_above(tag) == 0 => given.position,
-            None if epoch == 1 => cursor,
-            _ => 0,
-        };
-        let (position, mut words) = (position.to_string(), Vec::from_iter(request.args_from(0)));
+        let position = position(cursor, epoch, Some(tag)).to_string();
+        let mut words = Vec::from_iter(request.args_from(0));
         words[at] = position.as_bytes();
         let inner = translate(RequestBuf::new(&words).request())?;
         Ok(Translation::Shaped(Box::new(move |reply, out| match inner {

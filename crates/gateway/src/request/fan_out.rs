@@ -137,8 +137,10 @@ impl Worker {
 
 impl Gather {
     fn write(&self, out: &mut Vec<u8>) {
-        if self.parts.iter().any(Result::is_err) {
-            return out.error(Failure::MayHaveRun.to_string());
+        if let Some(Err(failure)) = self.parts.iter().find(|part| part.is_err()) {
+            // Other parts of a write may have run.
+            let failure = if self.merge == Merge::Values { *failure } else { Failure::MayHaveRun };
+            return out.error(failure.to_string());
         }
         let mut parts: Vec<_> = self.parts.iter().flatten().map(|part| Frames::new(part)).collect();
         let replies = self.order.iter().filter_map(|part| parts[usize::from(*part)].next());

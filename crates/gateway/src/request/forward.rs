@@ -30,29 +30,16 @@ impl Worker {
         input: &[u8],
     ) -> usize {
         let session = &self.clients[id].session;
-        match session.tenant.as_ref().filter(|_| session.is_plain()) {
-            Some(tenant) if tenant.splits.any() => self.forward_among_split_keys(id, parser, input),
-            Some(tenant) if tenant.is_on_cluster => self.forward_as::<true>(id, parser, input),
-            Some(_) => self.forward_as::<false>(id, parser, input),
-            None => None,
+        let Some(tenant) = session.tenant.as_ref().filter(|_| session.is_plain()) else { return 0 };
+        let (is_on_cluster, has_split_keys) = (tenant.is_on_cluster, tenant.splits.any());
+        if has_split_keys && let Some(used) = self.forward_on_split_key(id, parser, input) {
+            return used;
+        }
+        match is_on_cluster {
+            true => self.forward_as::<true>(id, parser, input),
+            false => self.forward_as::<false>(id, parser, input),
         }
         .unwrap_or(0)
-    }
-
-    #[inline(never)]
-    fn forward_among_split_keys(
-        &mut self,
-        id: ClientId,
-        parser: &mut RequestParser,
-        input: &[u8],
-    ) -> Option<usize> {
-        match self.forward_on_split_key(id, parser, input) {
-            Some(used) => Some(used),
-            None if self.tenant(id).ok()?.is_on_cluster => {
-                self.forward_as::<true>(id, parser, input)
-            }
-            None => self.forward_as::<false>(id, parser, input),
-        }
     }
 
     /// On a cluster, a run has one key at most in each command, and all are on one node.

@@ -145,7 +145,7 @@ impl Scope {
             }
             Action::Restore if !self.may_restore => {
                 return Err(Stop::error(
-                    "NOPERM RESTORE is off: the pool's server needs `sanitize-dump-payload clients`",
+                    "NOPERM RESTORE is off: the pool's server needs `sanitize-dump-payload clients`, and its user no `skip-sanitize-payload`",
                 ));
             }
             Action::Restore | Action::Watch | Action::Unwatch | Action::Wait => Names::Nowhere,

@@ -177,3 +177,12 @@ fn swapped_databases_stay_swapped_for_the_next_gateway() {
     client.ok("SELECT 5");
     assert_eq!(client.run("LPOP list").text(), "y");
 }
+
+#[test]
+fn restore_is_refused_where_the_pools_user_is_spared_the_check() {
+    let server = Server::start(Flavor::Valkey9);
+    server.client().ok("ACL SETUSER default skip-sanitize-payload");
+    let url = server.url();
+    let rig = Rig::on(server, &url, "");
+    assert!(rig.login("a").run("RESTORE k 0 payload").error().contains("skip-sanitize-payload"));
+}

@@ -131,7 +131,7 @@ fn values_are_compressed_over_all_shards_and_hot_ones_are_served_whole() {
 
 #[test]
 fn what_needs_the_original_bytes_on_the_server_is_refused_and_changes_nothing() {
-    const REFUSED: &str = "APPEND K x,SETRANGE K 1 x,SETBIT K 1 1,GETBIT K 1,BITCOUNT K,BITPOS K 1,\
+    const REFUSED: &str = "INCRBYFLOAT K 1,APPEND K x,SETRANGE K 1 x,SETBIT K 1 1,GETBIT K 1,BITCOUNT K,BITPOS K 1,\
         BITFIELD K OVERFLOW FAIL INCRBY u2 0 9 GET u8 0,BITOP NOT out K,LCS plain K,DIGEST K,\
         DELEX K IFEQ x,SET K y IFNE x,DUMP K,COPY K plain REPLACE,RENAME K plain";
     const IN_SCRIPTS: &str =
