@@ -19,7 +19,8 @@ const TURN: Duration = Duration::from_millis(120);
 
 /// A name, what fills each key, and one round. `K` is a key, `V` a value, `M` a member and `N`
 /// the size. What stands in brackets is repeated `N` times, with `I` counting.
-const FAMILIES: [(&str, &str, &str); 25] = [
+/// `P` matches the tenant's keys, and `C` is the count that gives about `N` of them.
+const FAMILIES: [(&str, &str, &str); 26] = [
     ("Strings", "SET K V", "GET K; SET K V"),
     ("Counters", "", "INCR K; EXPIRE K 100"),
     ("Many strings", "MSET [K.I V]", "MGET [K.I]"),
@@ -47,12 +48,15 @@ const FAMILIES: [(&str, &str, &str); 25] = [
     ("Scripts", "", "EVAL return(redis.call('sadd',KEYS[1],unpack(ARGV))) 1 K [I]"),
     ("`PUBLISH`", "", "PUBLISH K V"),
     ("`SCAN`", "", "SCAN 0 COUNT N"),
+    ("`SCAN` of own keys", "SET K 1", "SCAN 0 MATCH P COUNT C"),
     ("`PING`", "", "PING"),
     ("`INFO`", "", "INFO"),
 ];
 
 /// What a template is filled in with.
 struct Filling {
+    /// The prefix that the client has to write itself.
+    owner: String,
     key: String,
     size: usize,
 }
@@ -79,6 +83,8 @@ impl Filling {
             "M" => rng.random_range(0..self.size).to_string(),
             "N" => self.size.to_string(),
             "I" => at.to_string(),
+            "P" => format!("{}*", self.owner),
+            "C" => (self.size * if self.owner.is_empty() { 1 } else { TENANTS }).to_string(),
             _ => word.into(),
         }
     }
@@ -102,7 +108,11 @@ impl Crowd {
                 client.ok(&format!("AUTH tenant{tenant} secret"));
             }
             let owner = if is_ours { String::new() } else { format!("tenant:tenant{tenant}:") };
-            let filling = |key| Filling { key: format!("{owner}{family}:{size}:{key}"), size };
+            let filling = |key| Filling {
+                owner: owner.clone(),
+                key: format!("{owner}{family}:{size}:{key}"),
+                size,
+            };
             if is_ours || proxy.is_none() {
                 let fills =
                     Vec::from_iter((0..KEYS).flat_map(|it| filling(it).commands(fill, rng)));

@@ -10,7 +10,8 @@ use crate::at_most;
 use crate::load::{LOADS, cpu_table};
 use crate::proxies::Proxy;
 
-const FAR_LIMITS: &str = "max_ops = 100000000\nmax_bandwidth = '100gb'\nmax_clients = 10000";
+const FAR_LIMITS: &str = "max_ops = 100000000\nmax_bandwidth = '100gb'\nmax_clients = 10000\n\
+                          max_memory = '100gb'\nmax_keys = 1000000000";
 
 pub fn compare(server: &Server, alone: &Proxy) {
     let shared = Proxy::cotenant(server, "with a quiet neighbour", 2);

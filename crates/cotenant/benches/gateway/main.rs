@@ -21,6 +21,7 @@ mod split;
 mod split_costs;
 mod tls;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Instant;
 
 use cotenant_testkit::{Client, Flavor, Server};
@@ -32,52 +33,30 @@ fn main() {
     let wants = |part: &str| parts.is_empty() || parts.iter().any(|wanted| wanted == part);
     let server = Server::start(Flavor::Redis8);
     let ours = Proxy::cotenant(&server, "cotenant", 1);
-    if wants("cpu") {
-        compare_with_peers(&server, &ours);
-    }
-    if wants("latency") {
-        compare_latency(&server, &ours);
-    }
-    if wants("idle") {
-        compare_with_idle_connections(&server, &ours);
-    }
-    if wants("limits") {
-        limits::compare(&server, &ours);
-    }
-    if wants("memory") {
-        memory::measure_accounting();
-    }
-    if wants("policy") {
-        policy::compare();
-    }
-    if wants("families") {
-        families::compare();
-    }
-    if wants("hot") {
-        hot::compare();
-    }
-    if wants("neighbours") {
-        neighbours::run();
-    }
-    if wants("pause") {
-        pause::measure();
-    }
-    if wants("copying") {
-        copying::compare_with_a_script();
-        copying::compare_neighbours();
-    }
-    if wants("split") {
-        split::model_case();
-    }
-    if wants("admin") {
-        admin::measure();
-    }
-    if wants("tls") {
-        tls::compare_sides();
-    }
-    if wants("cluster") {
-        cluster::compare_with_envoy();
-    }
+    let all: [(&str, &dyn Fn()); 15] = [
+        ("cpu", &|| compare_with_peers(&server, &ours)),
+        ("latency", &|| compare_latency(&server, &ours)),
+        ("idle", &|| compare_with_idle_connections(&server, &ours)),
+        ("limits", &|| limits::compare(&server, &ours)),
+        ("memory", &memory::measure_accounting),
+        ("policy", &policy::compare),
+        ("families", &families::compare),
+        ("hot", &hot::compare),
+        ("neighbours", &neighbours::run),
+        ("pause", &pause::measure),
+        ("copying", &|| {
+            copying::compare_with_a_script();
+            copying::compare_neighbours();
+        }),
+        ("split", &split::model_case),
+        ("admin", &admin::measure),
+        ("tls", &tls::compare_sides),
+        ("cluster", &cluster::compare_with_envoy),
+    ];
+    let chosen = all.into_iter().filter(|(name, _)| wants(name));
+    let failed = chosen.filter(|(_, run)| catch_unwind(AssertUnwindSafe(run)).is_err());
+    let failed = Vec::from_iter(failed.map(|(name, _)| name));
+    assert!(failed.is_empty(), "these parts did not finish: {failed:?}");
 }
 
 fn compare_with_peers(server: &Server, ours: &Proxy) {

@@ -32,8 +32,10 @@ pub fn measure() {
         let (latest, waits) = thread::scope(|scope| {
             let is_over = &is_over;
             let writers = site.ports().map(|port| scope.spawn(move || write(port, is_over)));
-            site.gateways[0].migrate(pool, json!({"max_pause_ms": 500, "pace": 50}));
-            let latest = std::panic::catch_unwind(|| site.gateways[0].wait_for_phase("done"));
+            let latest = std::panic::catch_unwind(|| {
+                site.gateways[0].migrate(pool, json!({"max_pause_ms": 500, "pace": 50}));
+                site.gateways[0].wait_for_phase("done")
+            });
             thread::sleep(Duration::from_millis(200));
             is_over.store(true, Relaxed);
             (latest.unwrap(), writers.map(|writer| writer.join().unwrap()))
