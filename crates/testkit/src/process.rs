@@ -1,17 +1,17 @@
 //! Child processes that end with their test, and the ports they listen on.
 
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 
-/// The locks on this process's ports. No child is started while a port is tried, since it would
-/// keep that listener for a moment, and be taken for the server.
+/// The locks on this process's ports.
 static HELD_PORTS: Mutex<Vec<File>> = Mutex::new(Vec::new());
 
 /// Where the `scripts/install-*` scripts put what they install.
@@ -37,13 +37,19 @@ pub fn free_port() -> u16 {
     for step in 0..COUNT {
         let port = (FIRST + (start + step) % COUNT) as u16;
         let lock = File::create(dir.join(port.to_string())).expect("create a port lock");
-        let unused = |port: u16| TcpListener::bind(("127.0.0.1", port)).is_ok();
-        if lock.try_lock().is_ok() && unused(port) && unused(port + 10_000) {
+        if lock.try_lock().is_ok() && is_unused(port) && is_unused(port + 10_000) {
             held.push(lock);
             return port;
         }
     }
     panic!("no free port");
+}
+
+/// A child that another thread starts meanwhile has a copy of the listener for a moment, and would
+/// be taken for the server. A shutdown, unlike a close, ends the listening for every copy.
+fn is_unused(port: u16) -> bool {
+    let stop = |listener| TcpStream::from(listener).shutdown(Shutdown::Both);
+    TcpListener::bind(("127.0.0.1", port)).map(OwnedFd::from).and_then(stop).is_ok()
 }
 
 /// Polls `condition` until it holds. Panics, naming `what`, after a minute.
@@ -62,7 +68,6 @@ pub struct Process(Child);
 impl Process {
     #[track_caller]
     pub fn spawn(command: &mut Command) -> Self {
-        let _held = HELD_PORTS.lock();
         match command.spawn() {
             Ok(child) => Self(child),
             Err(error) => panic!("cannot start {:?}: {error}", command.get_program()),
@@ -107,8 +112,11 @@ impl Process {
         self.signal(Signal::TERM);
     }
 
+    /// Returns once every thread has stopped. The others run on until one has taken the signal.
     pub fn freeze(&self) {
         self.signal(Signal::STOP);
+        let until = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        waitid(WaitId::Pid(Pid::from_child(&self.0)), until).expect("wait for a child to stop");
     }
 
     pub fn thaw(&self) {

@@ -52,9 +52,14 @@ impl Tenants {
                 Box::new(Cluster::start(flavor, 3, &[]))
             }
         };
-        let placement =
-            if matches!(backing, Backing::Spread(_)) { "placement = 'spread'\n" } else { "" };
-        Self::start(&sections("main", &pool.settings(), &PAIR, placement), vec![pool])
+        let extra = match backing {
+            Backing::Spread(_) => "placement = 'spread'\n",
+            // There a script is timed by the wall clock, so a stall of the machine would pause the
+            // tenant for twenty times as long.
+            Backing::Standalone(Flavor::Redis70) => "script_cooldown = 0\n",
+            _ => "",
+        };
+        Self::start(&sections("main", &pool.settings(), &PAIR, extra), vec![pool])
     }
 }
 

@@ -40,7 +40,13 @@ fn the_dashboard_names_the_tenant_and_its_key_and_its_buttons_fix_it() {
     browser.wait_for(&format!("Its key {SHOWN} is a hash of 20,000 members"));
     browser.wait_for("on 2 gateways");
     browser.check_page("story-overview");
-    let printed = top(&watched, &[]) + &top(&watched, &["noisy-one"]);
+    // The slow log is the other gateway's, and is left out if that takes a second to answer.
+    let mut detail = String::new();
+    eventually("the other gateway answers", || {
+        detail = top(&watched, &["noisy-one"]);
+        detail.contains(&format!("HSCAN {SHOWN}"))
+    });
+    let printed = top(&watched, &[]) + &detail;
     assert!(
         printed.contains("noisy-one takes") && printed.contains(&format!("HSCAN {SHOWN}")),
         "{printed}"

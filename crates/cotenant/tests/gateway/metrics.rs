@@ -26,6 +26,8 @@ fn refusals_are_counted_in_full_and_logged_sparingly() {
     // On one key they would make it hot, which is logged with its name.
     client.pipeline((0..500).map(|n| vec!["DEL".into(), format!("private-name-{n}")]));
     client.call(&[&b"GET"[..], b"k\xff"]);
+    // A request is timed after its reply has been sent.
+    eventually("it is timed", || gateway.get("/api/v1/tenants/acme/slowlog").contains("\"GET\""));
     (0..3).for_each(|_| _ = Client::connect(gateway.port).run("AUTH acme private-guess"));
 
     let metrics = gateway.get("/metrics");

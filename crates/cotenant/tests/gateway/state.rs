@@ -46,9 +46,16 @@ fn a_flush_that_a_crash_interrupted_ends_before_the_tenant_is_served_again() {
     let mut direct = served.server.client();
     let fill = "for n = 1, 300000 do redis.call('SET', 'tenant:noisy:' .. n, '') end";
     direct.call(&["EVAL", fill, "0"]);
-    served.login("noisy").send("FLUSHDB");
-    eventually("the flush has begun", || direct.run("DBSIZE").int() < 299_000);
+    let mut flusher = served.login("noisy");
+    direct.ok("CLIENT PAUSE 60000 WRITE");
+    flusher.send("FLUSHDB");
+    // The server ends each moment of writing by itself, so the flush cannot outrun this thread.
+    let moment = ["CLIENT UNPAUSE", "BLPOP none 0.01", "CLIENT PAUSE 60000 WRITE", "DBSIZE"];
+    eventually("the flush has begun", || {
+        direct.pipeline(moment.map(|line| Vec::from_iter(line.split(' '))))[3].int() < 299_000
+    });
     served.process.kill();
+    direct.ok("CLIENT UNPAUSE");
     assert!(direct.run("DBSIZE").int() > 100);
 
     served.process = Process::spawn(

@@ -63,6 +63,9 @@ fn a_consumer_that_bypasses_the_gateways_is_named_and_stops_the_cutover() {
     rig.run(0, "migrate acme").exits(0, "without a gap since");
     rig.login(1, "acme").ok("SET k v");
     rig.run(1, "migrate acme --cutover --ignore-clients").exits(0, "is now on");
+    eventually("the other gateway knows", || {
+        rig.run(0, "migrate acme --format json").rows()[0]["phase"] == "done"
+    });
     own.client().run("HSET cotenant:owners shop here");
     for _ in 0..2 {
         rig.run(0, "migrate acme --purge --yes").exits(1, "will not be erased");

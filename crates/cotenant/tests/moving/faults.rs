@@ -55,13 +55,12 @@ impl Scene {
 
     /// Whichever gateway runs the job dies at each of these steps in turn, and is started again.
     fn kill_at(&mut self, steps: &[&str], options: serde_json::Value) {
-        let mut next = Some(self.wire.arm(steps[0]));
+        let trips = Vec::from_iter(steps.iter().map(|step| self.wire.arm_next(step)));
         self.begin(options);
-        for index in 1..=steps.len() {
-            let trip = next.take().unwrap()();
+        for tripped in trips {
+            let trip = tripped();
             let gateway = &mut self.site.gateways[trip.gateway];
             gateway.process.kill();
-            next = steps.get(index).map(|step| self.wire.arm(step));
             drop(trip);
             gateway.restart();
         }
@@ -165,7 +164,14 @@ fn a_gateway_that_is_cut_off_from_the_state_and_still_serves_stops_the_cutover()
     let scene = Scene::new(true);
     let heal = scene.wire.cut(1);
     scene.begin(json!({}));
-    scene.site.gateways[0].wait_for_obstacle("cannot be heard");
+    cotenant_testkit::eventually("the move names the gateway", || {
+        let latest = scene.site.gateways[0].latest_move();
+        // Its clients' writes look like a stranger's, which may stop the move first.
+        if latest["phase"] == "waiting" {
+            scene.site.gateways[0].order("cutover");
+        }
+        latest["obstacle"].as_str().is_some_and(|it| it.contains("cannot be heard"))
+    });
     scene.traffic.wait_for_more();
     assert_eq!(scene.site.gateways[0].log().matches("killed the links").count(), 1);
     heal();

@@ -56,6 +56,7 @@ fn long() {
     let duration = humantime::parse_duration(&duration).expect("a duration, such as 10m");
     let mut dice = dice(rand::random());
     let mut scene = Scene::start(1000, 3);
+    scene.fill_slow_logs();
     let (start, mut audited, mut footprint) =
         (Instant::now(), Instant::now(), Footprint::default());
     let mut round = Vec::new();

@@ -46,6 +46,7 @@ impl Scene {
         for (index, id) in writing.iter().chain(&frameworks).enumerate() {
             let pool = [SENTINEL, CLUSTER][index % 2];
             text += &format!("[tenants.{id}]\npassword = 'secret'\npool = '{pool}'\n");
+            text += "slowlog_threshold = '0s'\n";
             if index < tenants && index % 4 == 1 {
                 text += "placement = 'spread'\n";
             }
@@ -73,6 +74,16 @@ impl Scene {
             gaps,
             reloads,
             failures_in_a_row,
+        }
+    }
+
+    /// They are bounded, but would otherwise fill all through the run, and look like a leak.
+    pub fn fill_slow_logs(&self) {
+        for tenant in self.homes.keys() {
+            let (mut client, mut length) = (self.site.gateways[0].connect(tenant), -1);
+            while std::mem::replace(&mut length, client.run("SLOWLOG LEN").int()) < length {
+                (0..8).for_each(|_| _ = client.run("EXISTS latest"));
+            }
         }
     }
 

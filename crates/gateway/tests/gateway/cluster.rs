@@ -141,9 +141,19 @@ fn a_flush_that_failed_on_a_frozen_shard_erases_no_later_write() {
     let key = (0..).map(|n| format!("k{n}")).find(is_elsewhere).unwrap();
     let (mut client, mut direct) = (rig.login(SPREAD), rig.server.nodes[keeper].client());
     client.ok("FLUSHDB");
-    direct.ok("CONFIG RESETSTAT");
-    rig.server.nodes[keeper].process().freeze();
-    assert!(client.run("FLUSHDB").error().starts_with("ERR backend"));
+    // If a health check reaches the frozen shard first, the flush fails before it sends its note.
+    eventually("a flush has failed with its note on the way", || {
+        direct.ok("CONFIG RESETSTAT");
+        rig.server.nodes[keeper].process().freeze();
+        let failure = client.run("FLUSHDB");
+        assert!(failure.error().starts_with("ERR backend"));
+        let is_sent = failure.error().contains("may have run");
+        if !is_sent {
+            rig.server.nodes[keeper].process().thaw();
+            eventually("the shard is back", || client.run("FLUSHDB") == Value::ok());
+        }
+        is_sent
+    });
     client.ok(&format!("SET {key} later"));
     rig.server.nodes[keeper].process().thaw();
     eventually("the note has come late, and gone", || {

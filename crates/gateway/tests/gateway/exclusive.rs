@@ -92,15 +92,18 @@ fn each_request_runs_in_its_client_s_database() {
 
 #[test]
 fn what_is_popped_for_a_client_that_has_gone_goes_back_to_its_database() {
-    let rig = exclusive(Server::start(Flavor::Redis62), "");
+    let mut rig = exclusive(Server::start(Flavor::Redis62), "");
     let mut direct = in_database(rig.server.client(), 7);
-    for pop in ["BLPOP jobs 0", "BLMOVE jobs taken LEFT LEFT 0"] {
+    for (gone, pop) in (1..).zip(["BLPOP jobs 0", "BLMOVE jobs taken LEFT LEFT 0"]) {
         let mut leaver = in_database(rig.login("a"), 7);
         leaver.send(pop);
         rig.wait_for_blocked(1);
         // The server takes the push before it hears that the client has gone.
-        direct.write(b"EVAL \"redis.call('rpush','jobs','x') for i=1,3e7 do end\" 0\r\n");
+        rig.server.process().freeze();
+        direct.send("RPUSH jobs x");
         drop(leaver);
+        eventually("the hang-up is seen", || rig.disconnects("hung_up") == gone);
+        rig.server.process().thaw();
         direct.read();
         rig.wait_for_blocked(0);
         eventually("the element is back", || direct.run("KEYS *") == Value::bulks(["jobs"]));

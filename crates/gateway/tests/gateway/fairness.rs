@@ -14,7 +14,9 @@ use crate::rig::Rig;
 const SLOW_SCRIPT: &str = "for n = 1, 60000 do end return redis.call('INCR', KEYS[1])";
 
 fn weighted<P: Pool>(pool: P) -> Rig<P> {
-    let extra = tenant(&pool, "light", "weight = 1") + &tenant(&pool, "heavy", "weight = 3");
+    // A script that the machine holds up would pause its tenant for seconds.
+    let heavy = tenant(&pool, "heavy", "weight = 3\nscript_cooldown = 0");
+    let extra = tenant(&pool, "light", "weight = 1") + &heavy;
     Rig::in_front_of(pool, &extra)
 }
 
@@ -78,19 +80,31 @@ fn floods_of_plain_commands_share_by_weight() {
 
 #[test]
 fn a_quiet_tenant_does_not_wait_behind_a_backlog() {
-    let rig = Rig::start();
+    let mut rig = Rig::start();
     let (mut quiet, mut direct) = (rig.login("a1"), rig.server.client());
+    let count = |reply: Value| reply.text().parse::<i64>().unwrap();
     let call = ["EVAL", SLOW_SCRIPT, "1", "n"];
     let transaction = [encode(&["MULTI"]), encode(&call), encode(&["EXEC"])].concat();
     for request in [encode(&call), transaction] {
-        rig.login("a").call(&call);
+        let before = rig.login("a").call(&call).int();
         let mut noisy = [(); 8].map(|()| rig.login("a"));
+        // The server reads the count as the quiet tenant ends, however late this thread runs.
+        direct.write(b"BLPOP tenant:a1:end 0\r\nGET tenant:a:n\r\n");
+        rig.wait_for_blocked(1);
+        rig.server.process().freeze();
         noisy.iter_mut().for_each(|client| client.write(&request.repeat(100)));
-        let mut done = || direct.run("GET tenant:a:n").text().parse::<u32>().unwrap();
-        let before = done();
-        (0..5).for_each(|_| assert!(quiet.run("GET k").is_null()));
-        assert!(done() - before < 400);
-        eventually("the backlog has run", || done() % 801 == 0);
+        // DBSIZE waits for the reply before it, so each read takes a turn of its own.
+        quiet.write(("GET k\r\nDBSIZE\r\n".repeat(5) + "RPUSH end x\r\n").as_bytes());
+        rig.server.process().thaw();
+        for _ in 0..5 {
+            assert!(quiet.read().is_null());
+            assert_eq!(quiet.read().int(), 0);
+        }
+        assert_eq!(quiet.read().int(), 1);
+        direct.read();
+        let ahead = count(direct.read()) - before;
+        assert!(ahead < 400, "{ahead} scripts went first");
+        eventually("the backlog has run", || count(direct.run("GET tenant:a:n")) % 801 == 0);
     }
 }
 
@@ -99,7 +113,8 @@ fn a_command_that_turns_slow_is_charged_its_true_time() {
     let rig = Rig::start();
     let mut client = rig.login("a");
     client.pipeline(vec![vec!["BITCOUNT", "k"]; 100]);
-    assert_eq!(client.run("SETBIT k 100000000 1").int(), 0);
+    // One sample makes a command dear only if it takes over 0.4 ms, on a fast machine too.
+    assert_eq!(client.run("SETBIT k 250000000 1").int(), 0);
     let charged = || rig.gateway.status().tenants[0].totals.server_time_ns as f64 / 1000.0;
     let taken = || statistic(&rig.server, "bitcount", "usec") as f64;
     (0..40).for_each(|_| assert_eq!(client.run("BITCOUNT k").int(), 1));
@@ -117,7 +132,9 @@ fn slow_commands_are_charged_where_the_server_withholds_its_clock() {
     server.client().ok("ACL SETUSER default -time");
     let rig = Rig::in_front_of(server, "");
     let mut client = rig.login("a");
-    assert_eq!(client.run("SETBIT k 100000000 1").int(), 0);
+    // The shortest round trip is taken off each charge, and those of a busy start are long.
+    (0..200).for_each(|_| assert!(client.run("GET k").is_null()));
+    assert_eq!(client.run("SETBIT k 250000000 1").int(), 0);
     (0..50).for_each(|_| assert_eq!(client.run("BITCOUNT k").int(), 1));
     client.run("PING");
     let charged = rig.gateway.status().tenants[0].totals.server_time_ns / 1000;

@@ -32,7 +32,8 @@ fn a_reload_adds_changes_and_removes_tenants_and_spares_the_rest() {
     assert_eq!(untouched.run("PING").text(), "PONG");
 
     rig.gateway.reload(&rig.config("")).unwrap();
-    assert!(TcpStream::connect(("127.0.0.1", port)).is_err());
+    // A process that another test is starting holds a copy of the listener for a moment.
+    eventually("the tenant's port is closed", || TcpStream::connect(("127.0.0.1", port)).is_err());
 }
 
 #[test]

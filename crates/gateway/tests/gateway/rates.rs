@@ -14,15 +14,15 @@ fn rig(settings: &str) -> Rig {
     Rig::in_front_of(server, &extra)
 }
 
-/// The median of five seconds, since a busy machine can take any one of them away.
+/// The median of nine seconds, since a busy machine can take several of them away.
 fn per_second(count: impl Fn() -> u64) -> f64 {
-    let mut rates = [(); 5].map(|()| {
+    let mut rates = [(); 9].map(|()| {
         let (before, start) = (count(), Instant::now());
         sleep(Duration::from_secs(1));
         (count() - before) as f64 / start.elapsed().as_secs_f64()
     });
     rates.sort_by(f64::total_cmp);
-    rates[2]
+    rates[4]
 }
 
 #[track_caller]

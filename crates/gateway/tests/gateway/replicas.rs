@@ -46,6 +46,8 @@ fn a_connection_reads_its_own_writes_and_a_lagging_replica_is_left() {
     let around_a_write =
         writer.pipeline([vec!["GET", "k"], vec!["SET", "k", "new"], vec!["GET", "k"]]);
     assert_eq!(around_a_write, [Value::bulk("old"), Value::ok(), Value::bulk("new")]);
+    // Any other connection may be given the old value until the replica has the new one.
+    rig.server.wait_for_replica(&replica);
     until_read_from(&replica, &mut onlooker, "k", "new");
 
     // It stays reachable, and stops following.

@@ -88,8 +88,9 @@ fn a_tenant_with_no_neighbours_reads_whole() {
     let rig = Rig::start();
     let mut client = rig.login("a");
     fill(&mut client);
-    (0..3).for_each(|_| assert_eq!(client.run("SMEMBERS s").items().len(), SIZE));
-    assert_eq!(["smembers", "sscan"].map(|name| statistic(&rig.server, name, "calls")), [3, 0]);
+    // Not a set, since the accountant's sweeps sample those with SSCAN.
+    (0..3).for_each(|_| assert_eq!(client.run("HVALS h").items().len(), SIZE));
+    assert_eq!(["hvals", "hscan"].map(|name| statistic(&rig.server, name, "calls")), [3, 0]);
 }
 
 #[test]

@@ -70,10 +70,11 @@ fn a_transaction_that_the_server_refuses_names_the_cause_and_changes_nothing() {
     let rig = Rig::with(Flavor::Redis70, "");
     let mut client = rig.login("a");
     client.ok("SET k v");
-    rig.server.client().ok("CONFIG SET maxmemory 1");
     client.ok("MULTI");
     client.run("SELECT 1");
     client.run("SET k w");
+    // A gateway that had noticed this would refuse to queue the write.
+    rig.server.client().ok("CONFIG SET maxmemory 1");
     let error = client.run("EXEC");
     assert!(error.error().starts_with("EXECABORT") && error.error().contains("OOM"), "{error:?}");
     assert_eq!(client.run("GET k").text(), "v");

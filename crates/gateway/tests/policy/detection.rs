@@ -25,12 +25,13 @@ fn a_key_with_a_twentieth_of_the_traffic_among_a_million_is_named_within_two_sec
         send(0.0);
     }
     assert!(rig.gateway.hot_keys().is_empty());
-    // Sampling takes requests, which a starved test may not have sent in the time.
-    let (start, mut rounds) = (Instant::now(), 0);
+    // Sampling takes requests, so the time in which a starved test sends none does not count.
+    let mut taken = Duration::ZERO;
     while rig.gateway.hot_keys().is_empty() {
-        assert!(start.elapsed() < Duration::from_secs(2) || rounds < 20);
-        rounds += 1;
+        assert!(taken < Duration::from_secs(2));
+        let start = Instant::now();
         send(0.05);
+        taken += start.elapsed().min(Duration::from_millis(100));
     }
     let [hot] = &rig.gateway.hot_keys()[..] else { panic!("{:?}", rig.gateway.hot_keys()) };
     assert_eq!((hot.tenant.as_str(), hot.db, &hot.key[..]), (SPREAD, 3, &b"hot\xff"[..]));

@@ -8,7 +8,12 @@ use crate::clinic::{Patient, Traffic, repeat, start};
 const CALM: [&str; 4] = ["--slowlog-log-slower-than", "30000000", "--maxmemory", "1gb"];
 
 fn warnings(patient: &Patient) -> Vec<Check> {
-    let findings = patient.findings().into_iter();
+    let mut facts = patient.facts();
+    // On a loaded machine the fork for a replica's first sync can take long too.
+    for node in &mut facts.nodes {
+        node.info.0.insert("latest_fork_usec".into(), "40000".into());
+    }
+    let findings = diagnose(&facts, &patient.options).findings.into_iter();
     findings.filter(|found| found.severity > Severity::Notice).map(|found| found.check).collect()
 }
 

@@ -34,9 +34,8 @@ fn another_operators_hotkeys_session_is_read_and_left_running() {
     assert_eq!(server.client().info("hotkeys-tracking-active").unwrap(), "1");
 }
 
-/// Runs for ARGV[1] milliseconds.
-const SPIN: &str = "local function now() local t = redis.call('TIME') return t[1] * 1e3 + t[2] / 1e3 end \
-    local stop = now() + ARGV[1] while now() < stop do end";
+/// Runs for ARGV[1] milliseconds. TIME would not do: it stands still until the server turns BUSY.
+const SPIN: &str = "local stop = os.clock() + ARGV[1] / 1e3 while os.clock() < stop do end";
 
 #[test]
 fn long_commands_are_traced_to_their_tenant_without_their_values() {

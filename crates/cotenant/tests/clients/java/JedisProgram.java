@@ -7,6 +7,7 @@ import java.util.concurrent.BlockingQueue;
 import java.util.concurrent.LinkedBlockingQueue;
 import redis.clients.jedis.AbstractPipeline;
 import redis.clients.jedis.AbstractTransaction;
+import redis.clients.jedis.DefaultJedisClientConfig;
 import redis.clients.jedis.JedisPubSub;
 import redis.clients.jedis.RedisClient;
 import redis.clients.jedis.StreamEntryID;
@@ -18,12 +19,20 @@ final class JedisProgram {
 
     public static void main(String[] args) {
         Pair.run(args, (url, tag) -> {
-            RedisClient redis = RedisClient.create(URI.create(url));
+            RedisClient redis = connect(URI.create(url));
             write(redis, tag);
             Pair.meet();
             read(redis, tag);
             publish(redis, tag);
         });
+    }
+
+    private static RedisClient connect(URI url) {
+        var config = DefaultJedisClientConfig.builder(url).timeoutMillis(Pair.PATIENCE_SECONDS * 1000);
+        return RedisClient.builder()
+                .hostAndPort(url.getHost(), url.getPort())
+                .clientConfig(config.build())
+                .build();
     }
 
     private static void write(RedisClient redis, String tag) {

@@ -19,6 +19,8 @@ fn agrees_with_a_private_server(mut clients: [Client; 2], flavor: Flavor) {
     let mut oracle = private.client();
     let all = load(&mut oracle);
     assert_eq!(load(&mut clients[0]), all);
+    // A gateway that has yet to reach a shard does not know its cursors, and starts it again.
+    assert_eq!(clients[1].run("DBSIZE"), Value::Int(2800));
 
     let (mut cursor, mut found) = (0, Vec::new());
     for turn in 0.. {

@@ -59,6 +59,13 @@ impl Rig<Cluster> {
         self.server.slot_of(PINNED)
     }
 
+    /// For a gateway that has no clients yet, so that these two get a worker each.
+    fn wait_for_every_shard(&self) {
+        for mut client in [self.login(SPREAD), self.login(SPREAD)] {
+            assert_eq!(client.run("DBSIZE"), Value::Int(0));
+        }
+    }
+
     fn move_home(&self, to: usize) {
         self.server.begin_move(self.home(), to).finish();
     }

@@ -37,6 +37,7 @@ fn the_server_looks_standalone_even_while_the_home_node_is_dead() {
     on_each_flavor(|flavor| {
         for tenant in TENANTS {
             let mut rig = Rig::on_cluster(flavor, "");
+            rig.wait_for_every_shard();
             let mut client = rig.login(tenant);
             client.run("PING");
             let home = rig.server.slot_of(if tenant == PINNED { PINNED } else { "tenant:wide" });

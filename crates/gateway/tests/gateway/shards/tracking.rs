@@ -42,6 +42,8 @@ fn transcript(connect: impl Fn() -> Client) -> Vec<Vec<Value>> {
 fn invalidations_come_from_every_shard() {
     on_each_flavor(|flavor| {
         let (rig, private) = (Rig::on_cluster(flavor, ""), Server::start(flavor));
+        // A shard that is reached after tracking has begun causes a flush.
+        rig.wait_for_every_shard();
         let expected = transcript(|| {
             let mut client = private.client();
             client.run("HELLO 3");
