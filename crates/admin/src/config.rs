@@ -1,6 +1,8 @@
 //! Checking and reloading the gateway's own file. No caller can name another.
 
 use std::error::Error;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
@@ -8,12 +10,19 @@ use axum::http::{Method, StatusCode};
 use axum::response::IntoResponse;
 use cotenant_tenancy::config::Config;
 use serde_json::{Value, json};
-use tokio::task::spawn_blocking;
+use tokio::runtime::{Builder, Runtime};
 
 use crate::Admin;
 use crate::answer::{Answer, Refusal};
 use crate::audit::Entry;
 use crate::route::{Readers, Route};
+
+/// One thread for good: the allocator keeps what a large file has taken for each that has read it.
+static READER: LazyLock<Runtime> = LazyLock::new(|| {
+    let mut builder = Builder::new_current_thread();
+    builder.max_blocking_threads(1).thread_keep_alive(Duration::MAX);
+    builder.build().expect("a runtime without drivers needs no resources")
+});
 
 pub fn routes() -> Vec<Route> {
     let routes = [
@@ -44,7 +53,7 @@ impl Admin {
         let no_file =
             || Refusal::new(StatusCode::CONFLICT, "this gateway was started without a file");
         let (admin, path) = (self.clone(), self.file.clone().ok_or_else(no_file)?);
-        let work = spawn_blocking(move || {
+        let work = READER.spawn_blocking(move || {
             let config = Config::load(&path).map_err(refusal)?;
             take(&admin, &config).map_err(refusal)?;
             let mut warnings = Vec::from_iter(config.warnings.iter().map(ToString::to_string));
