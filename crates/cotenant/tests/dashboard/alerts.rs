@@ -35,7 +35,7 @@ fn webhook() -> (String, Arc<Mutex<Vec<String>>>) {
 
 #[test]
 fn each_alert_is_sent_once_and_the_next_leader_resolves_it() {
-    let mut cluster = Cluster::start(Flavor::Redis8, 2, &[]);
+    let mut cluster = Cluster::start(Flavor::Valkey9, 2, &[]);
     let replica = cluster.add_replica(0);
     let (url, heard) = webhook();
     let sections = format!(

@@ -71,8 +71,9 @@ impl Servers {
     /// `replicas` of the cluster's three shards have one.
     pub fn start(replicas: usize) -> Self {
         let args = ["--repl-diskless-sync-delay", "0"];
-        let replicated = thread::spawn(move || Replicated::start(Flavor::Valkey9, 1, 3, &args));
-        let mut cluster = Cluster::start(Flavor::Redis8, 3, &[]);
+        let replicated = thread::spawn(move || Replicated::start(Flavor::Redis8, 1, 3, &args));
+        // Redis 8.8 can hang in a failover by hand: see docs/pools.md.
+        let mut cluster = Cluster::start(Flavor::Valkey9, 3, &[]);
         (0..replicas).for_each(|shard| _ = cluster.add_replica(shard));
         let exclusive = Server::start(Flavor::Redis8);
         Self { replicated: replicated.join().unwrap(), cluster, exclusive }

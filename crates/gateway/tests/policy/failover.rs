@@ -50,7 +50,7 @@ fn the_near_cache_keeps_nothing_of_a_former_primary_and_follows_the_new_one() {
 
 #[test]
 fn shared_reads_keep_their_place_and_none_is_stale_through_a_failover() {
-    let mut cluster = Cluster::start(Flavor::Redis8, 3, &[]);
+    let mut cluster = Cluster::start(Flavor::Valkey9, 3, &[]);
     let home = cluster.owner(cluster.slot_of("a"));
     let replica = cluster.add_replica(home);
     let rig = Rig::in_front_of(cluster, "");

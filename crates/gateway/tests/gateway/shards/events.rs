@@ -119,7 +119,7 @@ fn wait_for_patterns(cluster: &Cluster, node: usize, count: i64) {
 
 #[test]
 fn only_subscribers_that_miss_events_are_closed_when_a_shard_fails_over() {
-    let mut cluster = Cluster::start(Flavor::Redis8, 3, &[]);
+    let mut cluster = Cluster::start(Flavor::Valkey9, 3, &[]);
     let home = cluster.owner(cluster.slot_of("tenant:wide"));
     let pinned = cluster.owner(cluster.slot_of(PINNED));
     let other = (0..3).find(|node| ![home, pinned].contains(node)).unwrap();

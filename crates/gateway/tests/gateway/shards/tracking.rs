@@ -115,7 +115,7 @@ fn no_cache_goes_stale_in_a_failover() {
     a_write_invalidates(&mut reader, &mut writer, "k", || rig.fail_over());
     a_write_invalidates(&mut reader, &mut writer, "later", || ());
 
-    let mut cluster = Cluster::start(Flavor::Redis8, 3, &[]);
+    let mut cluster = Cluster::start(Flavor::Valkey9, 3, &[]);
     let replica = cluster.add_replica(0);
     let rig = Rig::in_front_of(cluster, "");
     let (mut reader, mut writer) = (rig.login_resp3(SPREAD), rig.login(SPREAD));
