@@ -3,7 +3,7 @@
 use cotenant_testkit::{Flavor, Server, eventually};
 use serde_json::{Value, json};
 
-use crate::site::{Site, pool};
+use crate::site::{Site, TOKEN, pool};
 
 #[test]
 fn a_gateway_that_slept_through_a_removal_does_not_let_the_tenant_back_in() {
@@ -50,8 +50,7 @@ fn no_file_revives_a_revoked_password() {
 
     one.reload(&main);
     other.process.as_ref().unwrap().freeze();
-    let (status, _) =
-        one.call_as(crate::site::TOKEN, "DELETE /tenants/acme?confirm=acme", Value::Null);
+    let status = one.status(TOKEN, "DELETE /tenants/acme?confirm=acme");
     other.process.as_ref().unwrap().thaw();
     assert_eq!(status, 503);
 
@@ -60,13 +59,15 @@ fn no_file_revives_a_revoked_password() {
     assert!(one.try_cli("reload").unwrap_err().contains("comes back with another password"));
     let later = Site::start(&main);
     later.reload(&file("fourth"));
-    assert!(later.log().contains("changed hands"), "it cannot know the earlier password");
+    eventually("it warns, not knowing the old password", || later.log().contains("changed hands"));
     [&later, &one].iter().for_each(|site| site.reload(&main));
     eventually("it is removed", || one.try_cli("tenant remove acme --yes").is_ok());
+    let show = |site: &Site| site.call_as(TOKEN, "GET /tenants/acme", Value::Null);
+    eventually("the other knows", || show(&other).0 == 404);
     other.reload(&file("first"));
     other.turns_away(&url("first"), "WRONGPASS");
     // The id is free now, also once a newcomer has been placed under it.
-    eventually("it is placed", || one.ok("GET /tenants/acme", Value::Null)["state"] == "unclaimed");
+    eventually("it is placed", || show(&one).1["state"] == "unclaimed");
     one.reload(&file("fifth"));
     one.login(&url("fifth"));
 }
