@@ -16,14 +16,16 @@ use crate::amount::{Count, Nature};
 /// Many small tables, so that none takes long to grow.
 const TABLES: usize = 64;
 const SIZE_UNIT: u64 = 8;
-const TICK_MS: u128 = 50;
 const NEVER: u32 = u32::MAX;
+/// A ledger is to be made anew at this age, well before its milliseconds run out.
+pub(crate) const LIFETIME: Duration = Duration::from_millis(NEVER as u64 / 2);
 
 #[derive(Clone, Copy)]
 struct Entry {
     /// In `SIZE_UNIT`s.
     size: u32,
-    /// In ticks since the ledger began.
+    /// In milliseconds since the ledger began. With coarser ticks, the dead keys of a fast writer
+    /// would fill its quota.
     expires_at: u32,
 }
 
@@ -133,7 +135,7 @@ impl Ledger {
 }
 
 fn ticks(time: Duration) -> u32 {
-    (time.as_millis() / TICK_MS).min(u128::from(NEVER - 2)) as u32
+    time.as_millis().min(u128::from(NEVER - 2)) as u32
 }
 
 /// Does nothing until a table of half the size has room to spare.
@@ -166,6 +168,18 @@ mod tests {
             ledger.remove(&n.to_be_bytes());
             is_checked(n).then(|| check(&ledger, n));
         }
+    }
+
+    #[test]
+    fn a_key_counts_until_a_millisecond_after_its_time_however_far_that_is() {
+        let (mut ledger, ms) = (Ledger::new(None), Duration::from_millis);
+        ledger.set(b"brief", 64, Some(ms(101)));
+        ledger.set(b"lasting", 64, Some(LIFETIME * 9));
+        let keys_at = [ms(101), ms(102), LIFETIME * 8].map(|now| {
+            ledger.review(now);
+            ledger.count().total().keys
+        });
+        assert_eq!(keys_at, [2, 1, 1]);
     }
 
     proptest! {

@@ -9,6 +9,7 @@ use cotenant_tenancy::TenantId;
 use super::{SHORTEST_WATCH, Stage};
 use crate::accountant::Accountant;
 use crate::accountant::verdict::Basis;
+use crate::ledger::LIFETIME;
 
 const KEYS_PER_STEP: usize = 512;
 const LONGEST_REST: Duration = Duration::from_secs(1);
@@ -72,7 +73,8 @@ impl Accountant {
             watch.reviewed_at = Instant::now();
         }
         // The ledger counts keys under the shards that had them when it began.
-        let is_outdated = watch.age() > SHORTEST_WATCH && !entries.adopt(&self.servers.layout);
+        let is_outdated = watch.age() > SHORTEST_WATCH && !entries.adopt(&self.servers.layout)
+            || watch.age() > LIFETIME;
         let total = entries.count().total();
         let growth = total - watch.total.replace(total).unwrap_or(total);
         let missed = watch.missed.clone();
