@@ -2,8 +2,8 @@
 //!
 //! Stored format: the hash `cotenant:tenants` has a field for each tenant that has used SWAPDB or
 //! CONFIG SET. Its value is `1 <database map> <event classes>`, where 1 is the format's version.
-//! While a flush runs, the field `<tenant> flush` has the stored number of the database, or 16,
-//! then the run id of the server that took the note, and the name of the gateway that wrote it.
+//! While a flush runs, the field `<tenant> flush` is `1 <database> <run id> <gateway>`: the stored
+//! number of the database, or 16, the server that took the note, and the gateway that wrote it.
 //! The field `<tenant> unconfirmed` comes with it, and goes once that gateway knows of its arrival.
 
 use std::cell::Cell;
@@ -65,11 +65,11 @@ pub struct FlushNote {
 
 impl FlushNote {
     fn encode(&self) -> String {
-        format!("{} {} {}", self.database, self.run_id, self.gateway)
+        format!("1 {} {} {}", self.database, self.run_id, self.gateway)
     }
 
     fn decode(text: &str) -> Option<Self> {
-        let mut words = text.split(' ').map(String::from);
+        let mut words = text.strip_prefix("1 ")?.split(' ').map(String::from);
         let mut word = || words.next().unwrap_or_default();
         Some(Self { database: word().parse().ok()?, run_id: word(), gateway: word() })
     }

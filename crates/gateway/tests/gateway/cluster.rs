@@ -168,7 +168,7 @@ fn a_note_that_comes_late_from_a_gateway_that_has_died_erases_nothing() {
     let rig = Rig::start();
     let (mut client, mut direct) = (rig.login("a"), rig.server.client());
     client.ok("SET k later");
-    let note = format!("16 {} 0123456789ab", direct.info("run_id").unwrap());
+    let note = format!("1 16 {} 0123456789ab", direct.info("run_id").unwrap());
     direct.call(&["HSET", "cotenant:tenants", "a flush", &note, "a unconfirmed", ""]);
     eventually("the note is gone", || direct.run("HLEN cotenant:tenants").int() == 0);
     assert_eq!(client.run("GET k").text(), "later");
@@ -181,7 +181,7 @@ fn the_note_of_a_flush_is_acted_on_only_by_the_server_that_took_it() {
     let (mut client, mut direct) = (rig.login("a"), rig.server.nodes[keeper].client());
     for (run_id, left) in [("an-earlier-one".into(), 1), (direct.info("run_id").unwrap(), 0)] {
         client.ok("SET k v");
-        direct.call(&["HSET", "cotenant:tenants", "a flush", &format!("16 {run_id}")]);
+        direct.call(&["HSET", "cotenant:tenants", "a flush", &format!("1 16 {run_id}")]);
         eventually("the note is gone", || {
             direct.call(&["HEXISTS", "cotenant:tenants", "a flush"]).int() == 0
         });
