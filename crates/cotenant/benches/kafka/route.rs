@@ -10,6 +10,7 @@ use crate::{mebibytes, target};
 
 const RECORDS: i64 = 6_000_000;
 const VALUE_BYTES: usize = 200;
+const PATIENCE: Duration = Duration::from_secs(900);
 const SMALL_JVM: &str = "-Xmx256m -XX:+UseSerialGC";
 
 struct Score {
@@ -72,8 +73,10 @@ pub fn compare(broker: &Broker, topics: usize) -> bool {
 /// Counts from the first commit past `warm_up`, or with 0 from the start of the process.
 fn measure(kafka: &Kafka, group: &str, process: &mut Process, warm_up: i64) -> Score {
     let mut start = (warm_up == 0).then(|| (0, Duration::ZERO, Instant::now()));
+    let deadline = Instant::now() + PATIENCE;
     loop {
         assert!(!process.has_exited(), "{group} exited");
+        assert!(Instant::now() < deadline, "{group} has not finished in {PATIENCE:?}");
         std::thread::sleep(Duration::from_millis(10));
         let done: i64 = kafka.committed(group, "in").values().map(|commit| commit.offset).sum();
         if done == RECORDS {

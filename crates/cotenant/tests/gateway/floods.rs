@@ -1,4 +1,5 @@
-//! With default settings, no flood stops a neighbour or takes the gateway past 512 MiB.
+//! With default settings, no flood stops a neighbour or takes the gateway past 512 MiB. It runs
+//! under the cap that docs/sizing.md advises, which also counts what is allocated but not touched.
 
 use std::io::Write;
 use std::process::{Command, Stdio};
@@ -6,11 +7,15 @@ use std::thread;
 use std::time::Duration;
 
 use cotenant_testkit::{Client, Flavor, encode};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::served::Served;
 
+const CAP: Rlimit = Rlimit { current: Some(1 << 30), maximum: Some(1 << 30) };
+
 fn beside_a_neighbour(flood: impl FnOnce(&Served) + Send) {
     let served = Served::start();
+    prlimit(Pid::from_raw(served.process.id() as i32), Resource::Data, CAP).unwrap();
     let mut neighbour = served.login("quiet");
     thread::scope(|scope| {
         let flood = scope.spawn(|| flood(&served));
