@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use cotenant_commands::{Flags, Table};
+use cotenant_commands::{Action, Flags, Table};
 use cotenant_pools::{Chase, Redirect};
 use cotenant_resp::{Encode, Frames, Protocol, RequestLimits, RequestParser};
 use cotenant_tenancy::slots::slot_of;
@@ -201,6 +201,8 @@ struct Step {
     is_guarded: bool,
     is_write: bool,
     has_run: bool,
+    /// It got an error, and changed nothing. A node gives some errors before it would redirect.
+    has_failed: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -213,7 +215,7 @@ enum Verdict {
 fn steps(queue: &[Detour], table: &Table) -> Vec<Step> {
     let (mut steps, mut parser) = (Vec::new(), RequestParser::default());
     let guarded =
-        |slot, has_run| Step { slot, has_run, is_guarded: true, is_write: true, keys: Vec::new() };
+        |slot, has_run| Step { slot, has_run, is_guarded: true, is_write: true, ..Step::default() };
     for detour in queue {
         match detour {
             Detour::Refused { slot, .. } => steps.push(guarded(*slot, false)),
@@ -227,6 +229,8 @@ fn steps(queue: &[Detour], table: &Table) -> Vec<Step> {
                 {
                     command.keys.for_each(request, |at| step.keys.push(request.arg(at).to_vec()));
                     step.is_write = !command.flags.has(Flags::READONLY);
+                    let can_fail_midway = matches!(command.action, Action::Script(_));
+                    step.has_failed = step.has_run && reply.starts_with(b"-") && !can_fail_midway;
                 }
                 Step { slot: step.keys.first().map(|key| slot_of(key)), ..step }
             })),
@@ -241,6 +245,9 @@ fn judge(steps: &[Step]) -> Vec<Verdict> {
         (HashMap::<&[u8], bool>::new(), HashMap::<Option<u16>, bool>::new());
     let mut verdicts = vec![Verdict::Stands; steps.len()];
     for (step, verdict) in steps.iter().zip(&mut verdicts).rev() {
+        if step.has_failed {
+            continue;
+        }
         if step.has_run {
             step.keys.iter().for_each(|key| *keys.entry(key).or_default() |= step.is_write);
             *slots.entry(step.slot).or_default() |= step.is_guarded;
@@ -251,7 +258,7 @@ fn judge(steps: &[Step]) -> Vec<Verdict> {
         let is_overtaken = by_guarded || later.any(|written| *written || step.is_write);
         *verdict = if is_overtaken { Verdict::Overtaken } else { Verdict::Repeat };
     }
-    // A read that has overtaken a read must not show an older value than that one will.
+    // What has overtaken a request and changed nothing must still see what comes after that one.
     let mut repeated = HashSet::new();
     for (step, verdict) in steps.iter().zip(&mut verdicts) {
         if *verdict == Verdict::Stands && step.keys.iter().any(|key| repeated.contains(key)) {
@@ -267,7 +274,7 @@ mod tests {
     use super::Verdict::{Overtaken, Repeat, Stands};
     use super::*;
 
-    /// A request is its keys, in capitals for a write, and then `?` if it was redirected.
+    /// A request is its keys, in capitals for a write, and then `?` if redirected or `!` if failed.
     fn verdicts(requests: &str) -> Vec<Verdict> {
         let step = |text: &str| Step {
             keys: text.bytes().filter(u8::is_ascii_alphabetic).map(|key| vec![key | 32]).collect(),
@@ -275,6 +282,7 @@ mod tests {
             is_guarded: text.starts_with('*'),
             is_write: !text.starts_with(char::is_lowercase),
             has_run: !text.ends_with('?'),
+            has_failed: text.ends_with('!'),
         };
         judge(&requests.split(' ').map(step).collect::<Vec<_>>())
     }
@@ -285,6 +293,7 @@ mod tests {
         assert_eq!(verdicts("A? a"), [Overtaken, Stands]);
         assert_eq!(verdicts("ab? B"), [Overtaken, Stands]);
         assert_eq!(verdicts("ab? b c"), [Repeat, Repeat, Stands]);
+        assert_eq!(verdicts("A? A! B!"), [Repeat, Repeat, Stands]);
         assert_eq!(verdicts("A? *? *?"), [Repeat, Repeat, Repeat]);
         assert_eq!(verdicts("A? *? *"), [Overtaken, Overtaken, Stands]);
     }

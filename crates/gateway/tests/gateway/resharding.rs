@@ -124,6 +124,19 @@ fn what_needs_a_whole_slot_waits_for_it_and_single_keys_do_not() {
 }
 
 #[test]
+fn a_malformed_command_does_not_fail_the_redirected_one_before_it() {
+    let rig = Rig::on_cluster(Flavor::Redis8, "");
+    let (mut client, slot) = (rig.login("a"), rig.server.slot_of("a"));
+    client.ok("SET here 1");
+    let _moving = rig.server.begin_move(slot, next_node(&rig.server, slot));
+    // The server finds no keys in the second, and so does not redirect it.
+    client.write(b"ZADD z 1 one\r\nZDIFFSTORE z 7 x\r\nZCARD z\r\n");
+    assert_eq!(client.read(), Value::Int(1));
+    assert_eq!(client.read().error(), "ERR syntax error");
+    assert_eq!(client.read(), Value::Int(1));
+}
+
+#[test]
 fn past_the_timeout_they_get_tryagain_and_have_not_run() {
     let rig = Rig::on_cluster(Flavor::Redis70, "[limits]\nbackend_timeout = '2s'");
     let (mut client, slot) = (rig.login("a"), rig.server.slot_of("a"));
