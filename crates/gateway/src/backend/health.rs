@@ -3,6 +3,7 @@
 //! ```text
 //! Connecting ──probe works──> Up ──a shared link fails──> Connecting
 //!     └──probe fails──> Down ──a later probe works──> Up
+//!                        └──another worker's works──> Connecting
 //! ```
 
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
@@ -45,11 +46,25 @@ impl Worker {
         });
     }
 
+    fn probe_at_once(&mut self, server: &Arc<Server>) {
+        let down = self.nodes.iter().filter(|(_, node)| {
+            node.is_wanted && node.state == NodeState::Down && Arc::ptr_eq(&node.server, server)
+        });
+        for id in down.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.reconnect(id, NodeState::Connecting);
+        }
+    }
+
     /// Whether probing can stop.
     fn finish_probe(&mut self, id: NodeId, attempt: u64, result: Probed) -> bool {
         let node = &mut self.nodes[id];
         if node.attempt != attempt {
             return true;
+        }
+        if result.is_ok() && node.server.problem().is_some() {
+            // Before the gateway says that it is ready: the others may be in a long pause.
+            let server = node.server.clone();
+            self.shared.tell_workers(move |worker| worker.probe_at_once(&server));
         }
         node.server.report(&node.pool.name, result.as_ref().err().cloned());
         node.state = if result.is_ok() { NodeState::Up } else { NodeState::Down };

@@ -1,3 +1,6 @@
+use std::thread::sleep;
+use std::time::Duration;
+
 use cotenant_testkit::{Flavor, Server, Value, eventually, free_port};
 
 use crate::rig::Rig;
@@ -23,6 +26,33 @@ fn requests_fail_while_the_server_is_away_and_resume_by_themselves() {
     rig.server.restart();
     eventually("service resumes", || client.run("GET k") == Value::Null);
     eventually("on every worker", || waiter.run("BLPOP list 0.01") == Value::NullArray);
+}
+
+#[test]
+fn once_a_pool_is_said_to_be_back_every_worker_serves() {
+    let server = Server::start_with(Flavor::Redis8, &["--requirepass", "right"]);
+    let url = format!("redis://:right@127.0.0.1:{}", server.port());
+    let rig = Rig::on(server, &url, "");
+    let mut clients = Vec::from_iter((0..4).map(|_| rig.login("a")));
+    clients.iter_mut().for_each(|client| client.ok("SET k v"));
+    let mut direct = rig.server.client();
+    direct.ok("AUTH right");
+    direct.ok("CONFIG SET requirepass wrong");
+    // One link at a time, so that the workers try again out of step.
+    let (links, own) = (direct.run("CLIENT LIST").text(), direct.run("CLIENT ID").int());
+    for id in links.lines().filter_map(|line| line.split([' ', '=']).nth(1)) {
+        if id != own.to_string() {
+            direct.run(&format!("CLIENT KILL ID {id}"));
+            sleep(Duration::from_millis(110));
+        }
+    }
+    for client in &mut clients {
+        eventually("it is refused", || matches!(client.run("GET k"), Value::Error(_)));
+    }
+    sleep(Duration::from_secs(1));
+    direct.ok("CONFIG SET requirepass right");
+    eventually("the pool is up", || rig.gateway.status().pools[0].up);
+    clients.iter_mut().for_each(|client| assert_eq!(client.run("GET k"), Value::bulk("v")));
 }
 
 #[test]
@@ -103,7 +133,7 @@ fn a_server_with_a_password_and_an_idle_timeout_is_served() {
     let rig = Rig::on(server, &url, "");
     let mut client = rig.login("a");
     assert_eq!(client.run("BLPOP list 0.01"), Value::NullArray);
-    std::thread::sleep(std::time::Duration::from_secs(5));
+    sleep(Duration::from_secs(5));
     assert_eq!(client.run("BLPOP list 0.01"), Value::NullArray);
     client.ok("SET k v");
 }
