@@ -11,6 +11,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
+from tempfile import TemporaryFile
 
 # By suite, the starts of those tests' names. An empty one is the whole suite.
 TIMED = {
@@ -58,20 +59,17 @@ def built_suites() -> list[Suite]:
 
 def passes(suite: Suite) -> bool:
     start = time.monotonic()
-    result = subprocess.run(
-        suite.command,
-        cwd=suite.folder,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        encoding="utf-8",
-        errors="replace",
-        check=False,
-    )
-    print(
-        f"=== {suite.name}, {time.monotonic() - start:.0f} s\n{result.stdout}",
-        flush=True,
-    )
-    return result.returncode == 0
+    # A pipe would stay open for as long as any server that a failed test leaves behind.
+    with TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
+        status = subprocess.call(
+            suite.command, cwd=suite.folder, stdout=output, stderr=output
+        )
+        output.seek(0)
+        print(
+            f"=== {suite.name}, {time.monotonic() - start:.0f} s\n{output.read()}",
+            flush=True,
+        )
+    return status == 0
 
 
 def main() -> list[str]:
