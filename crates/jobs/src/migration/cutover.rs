@@ -112,7 +112,9 @@ impl<H: Gateways> Mover<'_, H> {
         let (limit, mut before, mut stalled) = (self.job.options.max_pause(), Duration::MAX, 0);
         loop {
             let is_blind = self.watch.had_unseen_scripts || self.watch.backlog.has_unseen_scripts;
-            if is_blind && self.rewritten_bytes > VERY_BIG_BYTES && self.script_log.is_none() {
+            // Sizes are estimates from a few members, so the time that a round takes counts too.
+            let least_bytes = if stalled > 0 { 0 } else { VERY_BIG_BYTES };
+            if is_blind && self.rewritten_bytes > least_bytes && self.script_log.is_none() {
                 // The sooner it is over, the better for the server.
                 self.round_pace = Pace::UNPACED;
                 self.script_log = ScriptLog::open(&self.source).await?;

@@ -7,7 +7,7 @@ use cotenant_jobs::migration::{Options, Order, Phase, Place, Registry};
 use cotenant_jobs::{Pace, UNSWAPPED};
 use cotenant_tenancy::Naming;
 use cotenant_testkit::sample_data::{collection, every_type, words};
-use cotenant_testkit::{Cluster, Flavor, Replicated, Server, Value};
+use cotenant_testkit::{Cluster, Flavor, Replicated, Server, Value, eventually};
 
 use crate::churn::Churn;
 use crate::host::{GO, Host, options};
@@ -149,7 +149,9 @@ fn a_big_key_that_scripts_write_all_the_time_is_followed_member_by_member() {
         // After a round without a write, the key would rightly be copied whole in the pause.
         *host.0.in_each_journal.lock().unwrap() = Some("EVAL redis.call('HSET','big',0,0) 0");
         host.start(&target, &options());
-        let (script, mut count) = ("return redis.call('HSET', 'big', '\"\\255' .. ARGV[1], 1)", 0);
+        // Members of one size, since a server estimates the key's from five of them.
+        let script = "return redis.call('HSET', 'big', '\"\\255' .. ARGV[1], ('x'):rep(500))";
+        let mut count = 0;
         while !host.latest().is_at_rest() {
             count += 1;
             host.request(0, &["EVAL".into(), script.into(), "0".into(), count.to_string()]);
@@ -159,6 +161,21 @@ fn a_big_key_that_scripts_write_all_the_time_is_followed_member_by_member() {
         assert_eq!(host.direct(&target).run("HLEN big"), Value::Int(3000 + count));
         assert!(servers[0].client().info("cmdstat_monitor").is_some(), "{flavor:?}");
     }
+}
+
+#[test]
+fn so_is_a_smaller_key_that_cannot_be_read_within_the_pause() {
+    let (servers, host) = ([Flavor::Redis8; 2].map(Server::start), Host::new());
+    let source = host.add("a", &servers[0], "exclusive");
+    let target = host.add("b", &servers[1], "exclusive");
+    let field = |i: u64| vec![i.to_string(), "x".into()];
+    host.direct(&source).load(collection("HSET big".into(), 10_000, field));
+    assert!(servers[0].client().run("MEMORY USAGE big").int() < 1 << 20);
+    *host.0.in_each_journal.lock().unwrap() = Some("EVAL redis.call('HSET','big',0,0) 0");
+    host.start(&target, &Options { max_pause_ms: 10, ..options() });
+    eventually("it is followed", || servers[0].client().info("cmdstat_monitor").is_some());
+    host.order(Order::Abort);
+    eventually("the move is at rest", || host.latest().is_at_rest());
 }
 
 #[test]
