@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use cotenant_tenancy::config::{self, WhenFull};
 use cotenant_tenancy::{KeyLayout, Namespace, TenantId};
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::amount::SharedAmount;
 use crate::desk::Desk;
@@ -140,19 +140,20 @@ impl Account {
 
     /// Writes wait until they have been judged by new limits, which `Quotas::serve` brings about.
     pub fn configure(&self, settings: &config::Tenant) {
-        let limits = Limits::of(settings);
-        if std::mem::replace(&mut *self.limits.lock(), limits) != limits {
+        let (limits, mut current) = (Limits::of(settings), self.limits.lock());
+        if std::mem::replace(&mut *current, limits) != limits {
             self.has_quota.store(limits.has_quota(), SeqCst);
-            self.drop_verdict();
+            self.credit.set(Amount::NONE);
+            self.bytes_full.set(None);
+            self.keys_full.set(None);
             // Without a limit, its charges were not upper bounds.
             self.guesses.fetch_add(1, SeqCst);
         }
     }
 
-    pub(crate) fn drop_verdict(&self) {
-        self.credit.set(Amount::NONE);
-        self.bytes_full.set(None);
-        self.keys_full.set(None);
+    /// Keeps its limits from changing, unless they differ from these already.
+    pub(crate) fn hold_limits(&self, limits: Limits) -> Option<MutexGuard<'_, Limits>> {
+        Some(self.limits.lock()).filter(|current| **current == limits)
     }
 
     /// Lets it hold so many bytes beyond `max_memory`, for copies that jobs make of its keys.

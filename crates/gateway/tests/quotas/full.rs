@@ -176,12 +176,12 @@ fn limits_change_on_reload() {
     let site = Site::start(Shape::Standalone(Flavor::Redis8), "");
     let mut client = site.login("t");
     assert_accepted(&mut client, (0..3).map(|n| words(format!("SETBIT {n} 8000000 1"))));
-    for (settings, is_full) in
-        [(SMALL, true), (WITH_QUOTA, false), ("max_keys = 2", true), ("", false), (SMALL, true)]
-    {
+    let steps =
+        [(SMALL, true), (WITH_QUOTA, false), ("max_keys = 2", true), ("", false), (SMALL, true)];
+    // Each has a key of its own: one that has just been deleted may still count as there.
+    for (n, (settings, is_full)) in steps.into_iter().enumerate() {
         site.reload(settings);
-        assert_eq!(is_oom(&client.run("SET new v")), is_full, "{settings}");
-        client.run("DEL new");
+        assert_eq!(is_oom(&client.run(&format!("SET new{n} v"))), is_full, "{settings}");
     }
     site.reload(&format!("{SMALL}\nwhen_full = 'evict'"));
     client.ok("SET new v");

@@ -70,6 +70,11 @@ impl Accountant {
         if let Some(held) = &held {
             *account.used.lock() = Some(held.iter().copied().sum());
         }
+        let spare = self.spare(book);
+        let Some(held_limits) = account.hold_limits(limits) else {
+            self.must_review = true;
+            return;
+        };
         let mut credit = Amount::UNLIMITED;
         for (of_keys, full) in [(false, &account.bytes_full), (true, &account.keys_full)] {
             let margins = margins.iter().filter(|margin| (margin.cause == Cause::Keys) == of_keys);
@@ -84,11 +89,9 @@ impl Accountant {
             }
         }
         account.largest_key.store(largest, SeqCst);
-        account.spare.store(self.spare(book), SeqCst);
+        account.spare.store(spare, SeqCst);
         account.credit.set(credit);
-        if account.limits() != limits {
-            account.drop_verdict();
-        }
+        drop(held_limits);
         account.settled.set(charges.here);
         if (credit.bytes > 0 && credit.keys > 0) || account.fullness().is_some() {
             self.must_wake |= account.is_awaited.swap(false, SeqCst);
