@@ -91,8 +91,11 @@ fn give_order(tenant: &Tenant, flags: &Flags, rows: &mut Rows) -> anyhow::Result
         tenant.post(&["cutover"], &body)?
     } else if flags.abort {
         tenant.post(&["abort"], &json!({}))?
-    } else if flags.purge && !record.old_copies.is_empty() {
-        let places: Vec<_> = record.old_copies.iter().map(|it| it.place.to_string()).collect();
+    } else if flags.purge && (!record.old_copies.is_empty() || record.under_way().is_some()) {
+        // This gateway may not have heard yet that the move has ended. The order finds out.
+        let left = record.under_way().map(|job| &job.from);
+        let places = record.old_copies.iter().map(|it| &it.place).chain(left);
+        let places: Vec<_> = places.map(ToString::to_string).collect();
         confirm(&format!("erase the old copy on {}", places.join(" and ")), flags.yes)?;
         tenant.post(&["purge"], &json!({}))?
     } else {

@@ -32,6 +32,7 @@ fn a_move_is_checked_stopped_aborted_finished_and_purged() {
     rig.migrate(0, "acme --to b").exits(1, "--replace");
     rig.migrate(0, "acme --to b --replace").exits(2, "--yes");
     rig.migrate(0, "acme --to b --replace --yes --stop-before-cutover").exits(0, "--cutover");
+    rig.run(0, "migrate acme --purge --yes").exits(2, "a move is under way");
     assert_eq!(tenant_keys(&b), 2);
     rig.run(1, "migrate acme --abort").exits(0, "aborted");
     assert_eq!(tenant_keys(&b), 0);
@@ -63,9 +64,6 @@ fn a_consumer_that_bypasses_the_gateways_is_named_and_stops_the_cutover() {
     rig.run(0, "migrate acme").exits(0, "without a gap since");
     rig.login(1, "acme").ok("SET k v");
     rig.run(1, "migrate acme --cutover --ignore-clients").exits(0, "is now on");
-    eventually("the other gateway knows", || {
-        rig.run(0, "migrate acme --format json").rows()[0]["phase"] == "done"
-    });
     own.client().run("HSET cotenant:owners shop here");
     for _ in 0..2 {
         rig.run(0, "migrate acme --purge --yes").exits(1, "will not be erased");
