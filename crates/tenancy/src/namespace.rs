@@ -55,31 +55,37 @@ impl KeyLayout {
 /// The mapping between the names that a tenant sees and the stored ones, for one database.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Prefix {
-    visible: Box<[u8]>,
-    stored: Box<[u8]>,
+    /// The visible prefix, the stored one, and a spare byte. So an empty prefix points at real
+    /// memory: glibc's AVX-512 `memcmp` takes over 100 ns on the dangling pointer of an empty box.
+    bytes: Box<[u8]>,
+    visible_length: usize,
 }
 
 impl Prefix {
+    fn new(visible: &[u8], stored: &[u8]) -> Self {
+        Self { bytes: [visible, stored, &[0]].concat().into(), visible_length: visible.len() }
+    }
+
     /// What the tenant's own names must start with: empty unless its naming is `prefixed`.
     #[inline]
     pub fn visible(&self) -> &[u8] {
-        &self.visible
+        &self.bytes[..self.visible_length]
     }
 
     /// What stored names start with in its place. It has no glob characters.
     #[inline]
     pub fn stored(&self) -> &[u8] {
-        &self.stored
+        &self.bytes[self.visible_length..self.bytes.len() - 1]
     }
 
     /// The stored form of a name, or `None` if the tenant may not use it.
     pub fn store(&self, name: &[u8]) -> Option<Vec<u8>> {
-        Some([&self.stored, name.strip_prefix(&*self.visible)?].concat())
+        Some([self.stored(), name.strip_prefix(self.visible())?].concat())
     }
 
     /// The tenant's form of a stored name, or `None` if the name is not under this prefix.
     pub fn show(&self, stored: &[u8]) -> Option<Vec<u8>> {
-        Some([&self.visible, stored.strip_prefix(&*self.stored)?].concat())
+        Some([self.visible(), stored.strip_prefix(self.stored())?].concat())
     }
 }
 
@@ -110,13 +116,11 @@ impl Namespace {
                 KeyLayout::Spread => made_neutral(&plain),
                 KeyLayout::Bare => visible.clone(),
             };
-            Prefix { visible: visible.clone().into(), stored: stored.into() }
+            Prefix::new(&visible, &stored)
         };
         let last = if layout == KeyLayout::Bare { u8::MAX } else { DATABASES - 1 };
-        let shard_channels = matches!(layout, KeyLayout::Pinned | KeyLayout::Spread).then(|| {
-            let stored = format!("{stem}@shard:").into_bytes();
-            Prefix { visible: visible.clone().into(), stored: stored.into() }
-        });
+        let shard_channels = matches!(layout, KeyLayout::Pinned | KeyLayout::Spread)
+            .then(|| Prefix::new(&visible, format!("{stem}@shard:").as_bytes()));
         let databases = (0..=last).map(prefix).collect();
         Self { layout, databases, shard_channels, stem: stem.into() }
     }
@@ -179,6 +183,14 @@ mod tests {
 
     fn namespace(id: &str, naming: Naming) -> Namespace {
         Namespace::new(&id.parse().unwrap(), naming, KeyLayout::Plain)
+    }
+
+    #[test]
+    fn an_empty_prefix_does_not_dangle() {
+        let bare = Namespace::new(&"acme".parse().unwrap(), Naming::Transparent, KeyLayout::Bare);
+        for empty in [bare.channels().visible(), bare.channels().stored()] {
+            assert!(empty.is_empty() && empty.as_ptr() != std::ptr::dangling());
+        }
     }
 
     #[test]

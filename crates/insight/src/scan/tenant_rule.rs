@@ -64,8 +64,12 @@ impl TenantRule {
     #[inline]
     pub fn owner<'a>(&self, key: &'a [u8]) -> Option<Owner<'a>> {
         let first = &self.before[0];
-        let in_tag = !key.starts_with(first) && key.starts_with(b"{");
-        let mut rest = key[usize::from(in_tag)..].strip_prefix(&first[..])?;
+        // Comparing with an empty vector is slow; see `cotenant_tenancy::Prefix`.
+        let in_tag = !(first.is_empty() || key.starts_with(first));
+        let mut rest = match in_tag {
+            true => key.strip_prefix(b"{")?.strip_prefix(&first[..])?,
+            false => &key[first.len()..],
+        };
         for literal in &self.before[1..] {
             rest = &rest[memchr::memmem::find(rest, literal)? + literal.len()..];
         }
