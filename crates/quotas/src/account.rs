@@ -79,6 +79,8 @@ pub struct Account {
     pub(crate) is_urgent: AtomicBool,
     /// A request is waiting for credit or a verdict.
     pub(crate) is_awaited: AtomicBool,
+    /// Its first count is not to wait for a sweep.
+    pub(crate) is_count_wanted: AtomicBool,
     /// A flush has begun, whose deletes can come after its charge has been settled.
     pub(crate) has_flushed: AtomicBool,
 
@@ -120,6 +122,7 @@ impl Account {
             is_active: false.into(),
             is_urgent: false.into(),
             is_awaited: false.into(),
+            is_count_wanted: false.into(),
             has_flushed: false.into(),
             settled: SharedAmount::default(),
             credit: SharedAmount::default(),
@@ -171,6 +174,12 @@ impl Account {
     /// What the tenant holds, through whichever gateway. `None` until it has been counted.
     pub fn used(&self) -> Option<Amount> {
         *self.used.lock()
+    }
+
+    /// Has it counted now if it has never been. On a busy pool the first sweep takes minutes.
+    pub fn ask_for_count(self: &Arc<Self>) {
+        self.is_count_wanted.store(true, SeqCst);
+        self.urge();
     }
 
     /// By this gateway.

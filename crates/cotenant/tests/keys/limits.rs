@@ -1,9 +1,10 @@
 //! Jobs and split keys beside a tenant's limits: no job may cost it a key.
 
+use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::thread;
 use std::time::Duration;
 
-use cotenant_testkit::{Client, Value, eventually};
+use cotenant_testkit::{Client, Flavor, Pool, Server, Value, eventually};
 
 use crate::fill;
 use crate::rig::Rig;
@@ -42,6 +43,23 @@ fn the_parts_of_a_split_key_do_not_count_as_keys() {
     }
     let mut client = rig.gateways[0].login("b");
     assert!((0..12).any(|n| matches!(client.run(&format!("SET more{n} v")), Value::Error(_))));
+}
+
+#[test]
+fn a_split_does_not_wait_for_the_first_sweep_of_a_busy_pool() {
+    let server = Server::start_with(Flavor::Redis8, &["--enable-debug-command", "yes"]);
+    let (mut direct, (_running, stopped)) = (server.client(), channel::<()>());
+    direct.ok("DEBUG POPULATE 200000 tenant:b:old");
+    // Too many commands for the server to count as idle, and too cheap to earn a sweep any time.
+    thread::spawn(move || {
+        while stopped.recv_timeout(Duration::from_millis(20)) == Err(RecvTimeoutError::Timeout) {
+            direct.pipeline(vec![vec!["PING"]; 500]);
+        }
+    });
+    let settings = server.settings();
+    let rig = Rig::start(server, |_| settings.clone(), &[("a", "max_memory = '1gb'"), ("b", "")]);
+    fill(&mut rig.gateways[0].login("a"), "HSET k m# v", 500);
+    rig.gateways[0].split("a");
 }
 
 #[test]

@@ -36,9 +36,10 @@ fn refuse<T>(why: impl Into<String>) -> Result<T> {
 /// What the tenant's quota has left, short of where eviction starts.
 async fn room(tenant: &Tenant) -> Result<Option<u64>> {
     let Some(quota) = tenant.settings().max_memory else { return Ok(None) };
-    // A gateway that has just started needs a moment.
+    // A gateway that has just started has no count yet.
     let began = Instant::now();
     while tenant.memory.used().is_none() && began.elapsed() < FIRST_COUNT {
+        tenant.memory.ask_for_count();
         tokio::time::sleep(Duration::from_millis(50)).await;
     }
     let used = tenant.memory.used();

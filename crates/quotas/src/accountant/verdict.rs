@@ -109,7 +109,8 @@ impl Accountant {
             book.evictor.take_if(|_| !is_near);
         }
         if !self.servers.is_exclusive() {
-            self.set_watched(id, is_near);
+            let needs_census = held.is_none() && account.is_count_wanted.load(SeqCst);
+            self.set_watched(id, is_near || needs_census);
         }
     }
 
