@@ -45,32 +45,31 @@ pub struct Context<'a> {
 
 impl Context<'_> {
     pub fn encode(&self) -> Vec<u8> {
+        let (namespace, mut number) = (self.namespace, itoa::Buffer::new());
+        let mut out = Vec::with_capacity(64 + 24 * self.prefix.stored().len());
+        out.push(b'1');
+        let mut field = |parts: &[&[u8]]| {
+            out.push(b' ');
+            parts.iter().for_each(|part| out.extend_from_slice(part));
+        };
+        field(&[match self.room {
+            Room::Enough => b"",
+            Room::Full => b"full",
+            Room::Overdrawn => b"overdrawn",
+            Room::Swamped => b"swamped",
+        }]);
+        field(&[number.format(self.budget.as_millis()).as_bytes()]);
+        field(&[number.format(self.latest_start.unwrap_or(0)).as_bytes()]);
         // As close to the tenant's own names as a key can be without being one.
-        let [mut outside, _] = self.namespace.roots();
-        outside.pop();
-        outside.push(b'?');
-        let budget = self.budget.as_millis().to_string();
-        let latest_start = self.latest_start.unwrap_or(0).to_string();
-        let mut restores = String::from(if self.restores { "restores" } else { "" });
-        restores.extend((self.epoch > 1).then(|| self.epoch.to_string()));
-        let fields: [&[u8]; 10] = [
-            b"1",
-            match self.room {
-                Room::Enough => b"",
-                Room::Full => b"full",
-                Room::Overdrawn => b"overdrawn",
-                Room::Swamped => b"swamped",
-            },
-            budget.as_bytes(),
-            latest_start.as_bytes(),
-            if self.confined { &outside } else { &[] },
-            self.prefix.visible(),
-            self.prefix.stored(),
-            self.namespace.channels().stored(),
-            restores.as_bytes(),
-            self.policy.as_bytes(),
-        ];
-        let databases = self.databases.iter().map(|at| self.namespace.database(*at).stored());
-        fields.into_iter().chain(databases).collect::<Vec<_>>().join(&b' ')
+        let outside = [namespace.stem(), b"?"];
+        field(if self.confined { &outside } else { &[] });
+        field(&[self.prefix.visible()]);
+        field(&[self.prefix.stored()]);
+        field(&[namespace.channels().stored()]);
+        let epoch = if self.epoch > 1 { number.format(self.epoch) } else { "" };
+        field(&[if self.restores { b"restores" } else { b"" }, epoch.as_bytes()]);
+        field(&[self.policy.as_bytes()]);
+        self.databases.iter().for_each(|at| field(&[namespace.database(*at).stored()]));
+        out
     }
 }

@@ -156,6 +156,11 @@ impl Namespace {
         self.shard_channels.as_ref()
     }
 
+    /// What the prefixes of all databases start with. So may those of other tenants.
+    pub fn stem(&self) -> &[u8] {
+        &self.stem
+    }
+
     /// Two prefixes that cover every database and nothing else.
     pub fn roots(&self) -> [Vec<u8>; 2] {
         [b":", b"@"].map(|next| [&self.stem[..], next].concat())

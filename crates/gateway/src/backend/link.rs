@@ -62,6 +62,8 @@ pub struct Link {
     is_unflushed: bool,
     /// While this stands still, nothing that is given to it has left.
     pub flushes: u64,
+    /// Of the scripts that it was last given.
+    pub closing: Option<crate::scripts::Closing>,
     /// Clones by which the pool, and any one tenant that it serves, count their links.
     _counted: Arc<()>,
     pub(super) charged_to: Option<Arc<()>>,
@@ -217,6 +219,7 @@ impl Worker {
             hung_up: false,
             is_unflushed: false,
             flushes: 0,
+            closing: None,
             _counted: self.nodes[node].server.open_links.clone(),
             charged_to: None,
         });
@@ -315,7 +318,7 @@ impl Worker {
 
     pub fn flush_link(&mut self, id: LinkId) {
         let Some(link) = self.links.get_mut(id) else { return };
-        (link.is_unflushed, link.flushes) = (false, link.flushes + 1);
+        (link.is_unflushed, link.flushes, link.closing) = (false, link.flushes + 1, None);
         let most = link.greeting_left.unwrap_or(link.out.len());
         if !link.is_connected || most == 0 {
             return;

@@ -148,6 +148,10 @@ impl Worker {
         Ok(())
     }
 
+    pub fn is_starting_timed_work(&self) -> bool {
+        self.fair.starting.mark.is_some()
+    }
+
     pub fn is_starting_a_block(&self) -> bool {
         self.fair.starting.may_block
     }

@@ -1,16 +1,7 @@
 //! Scripts and functions. `cotenant_scripts` wraps them; this decides when and as whom they run.
-//!
-//! ```text
-//! AUTH <tenant's user>    must be +OK
-//! EVALSHA, FCALL, or a whole transaction
-//! AUTH <pool's user>      must be +OK
-//! PING <nonce>            must come back here, or replies may be out of step
-//! ```
-//!
-//! If any of these is not as it must be, the link is closed and delivers nothing more. After a
-//! failed AUTH the script arrives with the pool's rights, which its wrapper notices and refuses.
 
 mod as_is;
+mod bracket;
 mod cache;
 mod call;
 mod copies;
@@ -34,6 +25,7 @@ use crate::backend::NodeId;
 use crate::client::ClientId;
 use crate::request::{Scope, Stop, Translation};
 use crate::worker::Worker;
+pub use bracket::Closing;
 pub use cache::{PoolScripts, ServerScripts};
 pub use copies::stamp_name;
 pub use pass::Pass;

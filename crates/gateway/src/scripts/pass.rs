@@ -1,4 +1,4 @@
-//! Admitting scripts to a link, and the commands that go around them there.
+//! Admitting scripts to a server.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -6,22 +6,21 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::ServerScripts;
 use cotenant_commands::{Action, Command, Script};
-use cotenant_resp::{Frames, RequestBuf};
+use cotenant_resp::RequestBuf;
 use cotenant_scripts::{SLOW_SCRIPT, Sha};
 
+use super::ServerScripts;
 use super::pace::Trial;
-use super::user::{Logins, State};
-use crate::backend::{Commands, LinkId, NodeId};
+use super::user::Logins;
+use crate::backend::NodeId;
 use crate::request::{Scope, Stop};
 use crate::tenant::LocalTenant;
 use crate::worker::Worker;
 
 /// Leave to send scripts now.
 pub struct Pass {
-    tenant: Rc<LocalTenant>,
-    node: NodeId,
+    pub(super) tenant: Rc<LocalTenant>,
     pub(super) server: Arc<ServerScripts>,
     /// `None` for a trusted tenant.
     pub(super) logins: Option<Rc<Logins>>,
@@ -30,7 +29,7 @@ pub struct Pass {
     pub(super) latest_start: Option<u64>,
     /// Within a transaction: the server's SHA for each script whose text it has just been given.
     pub(super) texts_sent: RefCell<HashMap<Sha, Sha>>,
-    trial: Option<Trial>,
+    pub(super) trial: Option<Trial>,
 }
 
 impl Pass {
@@ -62,7 +61,6 @@ impl Worker {
         let server = &self.nodes[node].server;
         Ok(Pass {
             tenant: tenant.clone(),
-            node,
             server: server.scripts.clone(),
             logins,
             policy: tenant.policy.borrow().for_scripts(&self.nodes[node].table),
@@ -105,47 +103,5 @@ impl Worker {
         // The rest of the transaction would run without them.
         pass.latest_start = None;
         Ok(Some(pass))
-    }
-
-    /// Switches the link to the tenant's user.
-    pub fn enter_scripts(&mut self, link: LinkId, pass: Option<&Pass>) {
-        if let Some(Pass { tenant, logins: Some(logins), .. }) = pass {
-            self.switch_user(link, &logins.enter, tenant.clone());
-        }
-    }
-
-    /// Switches the link back, and checks that its replies are still in step.
-    pub fn leave_scripts(&mut self, link: LinkId, pass: Option<Pass>) {
-        let Some(Pass { tenant, node, logins, trial, .. }) = pass else { return };
-        if let Some(logins) = logins {
-            self.switch_user(link, &logins.leave, tenant.clone());
-        }
-        let mut nonce = [0; 16];
-        hex::encode_to_slice(rand::random::<[u8; 8]>(), &mut nonce).expect("8 bytes are 16 digits");
-        self.send_then(link, Commands::one(&[&b"PING"[..], &nonce]), move |worker, reply| {
-            match reply.map(|reply| Frames::new(reply).next()?.string()) {
-                Ok(Some(echo)) if echo == nonce => trial.into_iter().for_each(Trial::finish),
-                Ok(_) => worker.fail_link(link, "replies after a script are out of step"),
-                // A login that failed unheard of shows only as some later reply being wrong.
-                Err(_) => forget_user(&tenant, node),
-            }
-        });
-    }
-
-    fn switch_user(&mut self, link: LinkId, login: &[u8], tenant: Rc<LocalTenant>) {
-        let node = self.links[link].node;
-        self.send_then(link, Commands { bytes: login.to_vec(), count: 1 }, move |worker, reply| {
-            if reply.is_ok_and(|reply| reply != b"+OK\r\n") {
-                forget_user(&tenant, node);
-                worker.fail_link(link, "a login around a script failed");
-            }
-        });
-    }
-}
-
-fn forget_user(tenant: &LocalTenant, node: NodeId) {
-    let mut users = tenant.local_scripts.users.borrow_mut();
-    if matches!(users.get(&node), Some(State::Checked(_))) {
-        users.remove(&node);
     }
 }

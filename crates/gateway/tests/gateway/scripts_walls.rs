@@ -6,7 +6,7 @@ use std::thread;
 
 use cotenant_testkit::{Client, Flavor, Server, Value, eventually};
 
-use crate::rig::{Rig, TENANTS};
+use crate::rig::{Rig, TENANTS, calls};
 use crate::scripts::{eval, tenant};
 
 fn provisioned_users(operator: &mut Client) -> Vec<String> {
@@ -28,6 +28,38 @@ fn a_script_runs_as_its_tenants_user_and_the_link_goes_back() {
         assert!(!eval(&mut client, "return redis.call('incr', 'n')").error().is_empty());
         assert_eq!(client.run("INCR n"), Value::Int(2));
     }
+}
+
+#[test]
+fn scripts_in_a_row_share_a_login_and_nothing_else_does() {
+    let rig = Rig::start();
+    let script = vec!["EVAL", "return redis.call('incr', 'n')", "0"];
+    let (mut client, mut operator) = (rig.login("a"), rig.server.client());
+    // Those that are timed do not share, and at first all are.
+    eventually("scripts share a login", || {
+        let before = calls(&rig.server, "auth");
+        client.ok("SET n 0");
+        let replies = client.pipeline(vec![script.clone(); 50]);
+        assert_eq!(replies, Vec::from_iter((1..=50).map(Value::Int)));
+        calls(&rig.server, "auth") - before < 50
+    });
+
+    // Now a plain command fails as that user, as does another tenant's script.
+    let user = provisioned_users(&mut operator).remove(0);
+    operator.ok(&format!("ACL SETUSER {user} -decr"));
+    thread::scope(|threads| {
+        for id in TENANTS {
+            let (mut client, script) = (rig.login(id), &script);
+            threads.spawn(move || {
+                client.ok("SET n 0");
+                let round = [script.clone(), script.clone(), vec!["DECR", "n"], script.clone()];
+                for sum in (0..400).step_by(2) {
+                    let expected = [1, 2, 1, 2].map(|added| Value::Int(sum + added));
+                    assert_eq!(client.pipeline(round.clone()), expected);
+                }
+            });
+        }
+    });
 }
 
 /// Each round has plain commands, a script and a transaction, which all echo a unique word.
