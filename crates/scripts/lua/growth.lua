@@ -7,16 +7,21 @@ local key = stored(request[2])
 local lengths = { h = 'hlen', s = 'scard', z = 'zcard', g = 'zcard', x = 'xlen' }
 local room = redis.pcall(lengths[kind] or 'llen', key)
 if type(room) ~= 'number' or room + count <= most then return nil end
+local exists = room > 0
 room = math.max(most - room, 0)
 
 if kind == 'h' then
   has, step = 'hexists', 2
   if name == 'hsetex' then
+    local all_new
     while first < count and word(first) ~= 'fields' do
-      if word(first) == 'fxx' then return nil end
-      first = first + 1
+      if word(first) == 'fxx' or word(first) == (exists and 'nx' or 'xx') then return nil end
+      all_new, first = all_new or word(first) == 'fnx', first + 1
     end
     first = first + 2
+    for at = first, all_new and count or 0, step do
+      if redis.call(has, key, request[at]) == 1 then return nil end
+    end
   end
 elseif kind == 's' then
   has = 'sismember'

@@ -10,7 +10,8 @@ const REQUESTS: [(&str, &str); 5] = [
     (
         "HLEN",
         "HSET K M 1 M 2,HMSET K M 1,HSETNX K M 1,HINCRBY K M 9007199254740993,HDEL K M M,\
-         HINCRBYFLOAT K M 0.5,HSETEX K EX 1000 FIELDS 2 M 1 M 2,HSETEX K FXX FIELDS 1 M 1",
+         HINCRBYFLOAT K M 0.5,HSETEX K EX 1000 FIELDS 2 M 1 M 2,HSETEX K FXX FIELDS 1 M 1,\
+         HSETEX K FNX FIELDS 3 M 1 M 2 M 3",
     ),
     ("SCARD", "SADD K M M M,SADD K M,SREM K M M"),
     (
@@ -67,4 +68,17 @@ fn a_command_is_refused_exactly_if_it_would_pass_the_limit_and_is_otherwise_unch
     (1..=5).for_each(|id| drop(ours.run(&format!("XADD log {id} f v"))));
     assert!(ours.run("XADD log MINID 1-0 6 f v").error().contains("max_collection"));
     assert_eq!(ours.run("XADD log MINID = 2-0 6 f v").text(), "6-0");
+}
+
+#[test]
+fn a_write_whose_condition_on_the_key_fails_is_not_refused() {
+    let rig = Rig::with(Flavor::Valkey9, "[tenants.m]\npassword = 'secret-m'\nmax_collection = 1");
+    let mut client = rig.login("m");
+    let two =
+        |client: &mut Client, option| client.run(&format!("HSETEX h {option} FIELDS 2 a 1 b 2"));
+    assert_eq!(two(&mut client, "XX"), Value::Int(0));
+    assert!(two(&mut client, "NX").error().contains("max_collection"));
+    client.run("HSET h c 3");
+    assert_eq!(two(&mut client, "NX"), Value::Int(0));
+    assert!(two(&mut client, "XX").error().contains("max_collection"));
 }
