@@ -30,7 +30,7 @@ impl Command {
 
 /// The flags of `COMMAND INFO` that matter here.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Flags(u16);
+pub struct Flags(u32);
 
 impl Flags {
     pub const WRITE: Self = Self(1);
@@ -56,6 +56,8 @@ impl Flags {
     pub const AS_UNLINK: Self = Self(1 << 14);
     /// Ours: it can return all of a collection, and be read in slices instead.
     pub const WHOLE_READ: Self = Self(1 << 15);
+    /// Ours: sent to Valkey 9 as it is, it can hang the server or put replies out of step.
+    pub const FLAWED: Self = Self(1 << 16);
 
     const NAMES: [&str; 10] = [
         "write", "readonly", "denyoom", "admin", "noscript", "blocking", "fast", "no_auth",

@@ -17,7 +17,9 @@ pub(crate) fn is_of_reviewed_family(name: &str) -> bool {
 pub(crate) fn flags(name: &str) -> Flags {
     match name {
         "scan" | "hscan" | "sscan" | "zscan" => Flags::CURSOR,
-        "srandmember" | "hrandfield" | "zrandmember" | "vrandmember" => Flags::DRAWS,
+        "srandmember" | "zrandmember" | "vrandmember" => Flags::DRAWS,
+        "hrandfield" => Flags::DRAWS | Flags::FLAWED,
+        "hpersist" => Flags::FLAWED,
         "get" | "getex" | "getdel" | "mget" | "hget" | "hmget" => Flags::LOOKUP,
         _ => Flags::default(),
     }

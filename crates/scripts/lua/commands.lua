@@ -155,6 +155,8 @@ local function perform(request, name, action, form, a, b, c)
     return scoped[name](request)
   end
   store_keys(request, form, tonumber(a), tonumber(b), tonumber(c))
+  local problem = string.find(FLAWED, ',' .. name .. ',', 1, true) and MEND(name, request)
+  if problem then fail(problem) end
   if action == 'plain' or action == 'restore' then return send(request) end
   return send_with_names(request, action)
 end

@@ -9,7 +9,7 @@ use cotenant_resp::{Encode, Protocol, Request};
 
 use crate::Rejected;
 use crate::instrument::Needs;
-use crate::runtime::{COMPRESSED, GROWTH, Part, Runtime};
+use crate::runtime::{COMPRESSED, GROWTH, MEND, Part, Runtime};
 
 /// Lua's stack takes 8,000.
 const MOST_ARGUMENTS: usize = 7000;
@@ -17,6 +17,7 @@ const EXACT_BITS: i64 = 53;
 
 static FOR_GROWTH: LazyLock<String> = LazyLock::new(|| text(&GROWTH));
 static FOR_COMPRESSED: LazyLock<String> = LazyLock::new(|| text(&COMPRESSED));
+static FOR_FLAWS: LazyLock<String> = LazyLock::new(|| text(&MEND));
 
 fn text(check: &Part) -> String {
     Runtime::new(&Table::new([]), &Needs::default()).for_guard(check)
@@ -28,6 +29,8 @@ pub enum Guard {
     Growth(usize),
     /// No value that the command looks at may be compressed.
     Compressed,
+    /// The command must stay clear of the flaws of Valkey 9.
+    Flaws,
 }
 
 impl Guard {
@@ -42,6 +45,7 @@ impl Guard {
         let (script, limit, setting) = match self {
             Self::Growth(most) => (&*FOR_GROWTH, most, "max_collection"),
             Self::Compressed => (&*FOR_COMPRESSED, 0, "compress"),
+            Self::Flaws => (&*FOR_FLAWS, 0, "Valkey 9"),
         };
         let refuse =
             |what: String| Err(Rejected::new(&[format!("with {setting}, {what}").as_bytes()]));
@@ -52,7 +56,7 @@ impl Guard {
             return refuse(format!("a bit field has at most {EXACT_BITS} bits"));
         }
         // In RESP3, Lua would end an array at a null. These are the replies that need it.
-        let is_typed = matches!(command.name, "zadd" | "zincrby" | "lcs");
+        let is_typed = matches!(command.name, "zadd" | "zincrby" | "lcs" | "hrandfield");
         let version = if is_typed { protocol.version() } else { 2 };
         let mut keys = Vec::new();
         command.keys.for_each(stored, |at| keys.push(stored.arg(at)));

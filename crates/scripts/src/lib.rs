@@ -33,6 +33,9 @@ pub use script::{Sha, wrap_script};
 /// The longest script or library, in bytes.
 pub const LONGEST_SOURCE: usize = 1 << 20;
 
+/// The body of a Lua function that keeps a command with `Flags::FLAWED` clear of its flaw.
+pub const MEND: &str = include_str!("../lua/mend.lua");
+
 /// An error for the client, starting with its code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Rejected(pub Vec<u8>);

@@ -22,6 +22,7 @@ pub(crate) static GROWTH: Part = Part::new(|| tokens(include_str!("../lua/growth
 static GUARDED: Part = Part::new(|| tokens(include_str!("../lua/guarded.lua")));
 static GLOB: Part = Part::new(|| tokens(include_str!("../lua/glob.lua")));
 static LIBRARY: Part = Part::new(|| tokens(include_str!("../lua/library.lua")));
+pub(crate) static MEND: Part = Part::new(|| tokens(crate::MEND));
 static POLICY: Part = Part::new(|| tokens(include_str!("../lua/policy.lua")));
 static SANDBOX: Part = Part::new(|| tokens(include_str!("../lua/sandbox.lua")));
 static SCOPED: Part = Part::new(|| tokens(include_str!("../lua/scoped.lua")));
@@ -100,6 +101,8 @@ impl<'a> Runtime<'a> {
             "COMPRESSED" => {
                 self.function(&COMPRESSED, self.specs.reach(|c| StringUse::of(c).is_some()));
             }
+            "MEND" => self.function(&MEND, self.specs.reach(|c| c.flags.has(Flags::FLAWED))),
+            "FLAWED" => self.names(|c| c.flags.has(Flags::FLAWED)),
             "ADDING" => self.names(adds_elements),
             // lua/sort.lua has what it reads checked by itself.
             "ON_STRINGS" => self.names(|c| StringUse::of(c).is_some() && c.keys != Keys::Sort),

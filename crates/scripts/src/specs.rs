@@ -78,7 +78,7 @@ impl<'a> Specs<'a> {
     pub fn simple(&self, keys: Keys) -> impl Iterator<Item = &str> {
         let is_simple = move |command: &Command| {
             command.keys == keys
-                && !command.flags.has(Flags::CURSOR)
+                && !command.flags.has(Flags::CURSOR | Flags::FLAWED)
                 && Handling::of(command) == Handling::Sent(Names::Nowhere)
                 && is_plain_name(command.name)
         };

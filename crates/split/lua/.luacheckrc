@@ -9,3 +9,4 @@ files['journal.lua'] = files['command.lua']
 files['scan.lua'] = files['command.lua']
 files['stub.lua'] = { unused = false }
 files['door.lua'] = { unused = false }
+files['mend.lua'] = { read_globals = { 'bucket', 'mend' }, globals = { 'ARGV' } }

@@ -12,6 +12,7 @@ use std::time::Instant;
 use cotenant_resp::{Frame, Frames};
 
 use crate::backend::{first, int_of};
+use crate::flaws::{MENDED_COMMAND, flawed};
 use crate::manifest::{Changes, Opening, Patience, View};
 use crate::names::{Layout, SHELF};
 use crate::{Backend, Batch, Bytes, Error, Result, Session, digits};
@@ -71,7 +72,8 @@ pub(crate) struct Question {
 
 impl Question {
     pub fn command(verb: &str, args: impl IntoIterator<Item = Bytes>) -> Self {
-        Self { script: COMMAND, args: [Vec::new(), verb.into()].into_iter().chain(args).collect() }
+        let script = if flawed(verb).is_some() { &MENDED_COMMAND } else { COMMAND };
+        Self { script, args: [Vec::new(), verb.into()].into_iter().chain(args).collect() }
     }
 }
 

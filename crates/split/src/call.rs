@@ -150,11 +150,15 @@ impl<B: Backend> Session<'_, B> {
     /// Sends the request as it is, for this stored key.
     pub(crate) async fn send_on(&mut self, key: &[u8], call: &Call) -> Result<Bytes> {
         let mut batch = Batch { protocol: call.protocol, ..Batch::default() };
-        let out = batch.begin(key, call.args().len());
         let named = 1 + usize::from(is_turn_in_place(call.name, call.args()));
         let places = call.key_at()..call.key_at() + named;
-        for (at, word) in call.args().args_from(0).enumerate() {
-            out.bulk(if places.contains(&at) { key } else { word });
+        let words = call.args().args_from(0).enumerate();
+        let words = words.map(|(at, word)| if places.contains(&at) { key } else { word });
+        if let Some(command) = crate::flaws::flawed(call.name) {
+            batch.add_mended(command, &Vec::from_iter(words))?;
+        } else {
+            let out = batch.begin(key, call.args().len());
+            words.for_each(|word| out.bulk(word));
         }
         self.backend.send(&batch).await
     }

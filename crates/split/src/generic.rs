@@ -8,7 +8,7 @@ use crate::backend::first;
 use crate::{Backend, Batch, Bytes, Call, Error, Kind, LEASE, Result, Session, encoded};
 
 /// How far a gateway's clock may be from a server's.
-const CLOCK_SKEW: Duration = Duration::from_secs(60);
+pub(crate) const CLOCK_SKEW: Duration = Duration::from_secs(60);
 
 impl<B: Backend> Session<'_, B> {
     pub(crate) async fn generic(&mut self, call: &Call) -> Result<Bytes> {

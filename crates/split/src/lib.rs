@@ -18,6 +18,7 @@ mod blocking;
 mod buckets;
 mod call;
 mod execute;
+mod flaws;
 mod generic;
 mod geo;
 mod list;

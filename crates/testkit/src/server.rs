@@ -14,6 +14,8 @@ pub enum Flavor {
     Redis62,
     Redis70,
     Redis8,
+    /// In neither list: it is here for its flaws.
+    Valkey90,
     Valkey9,
 }
 
@@ -27,6 +29,7 @@ impl Flavor {
             Self::Redis62 => "redis-6.2",
             Self::Redis70 => "redis-7.0",
             Self::Redis8 => "redis-8",
+            Self::Valkey90 => "valkey-9.0",
             Self::Valkey9 => "valkey-9",
         }
     }

@@ -29,6 +29,8 @@ pub struct Facts {
     pub databases: u16,
     /// Whether it checks RESTORE payloads deeply. If not, a crafted one can crash it.
     pub checks_payloads: bool,
+    /// Those that `Flags::FLAWED` is about.
+    pub has_flaws: bool,
 }
 
 impl Facts {
@@ -115,6 +117,9 @@ impl Facts {
             max_clients: setting(limits[3]).and_then(|count| count.parse().ok()).unwrap_or(10_000),
             databases,
             checks_payloads,
+            // With `extended-redis-compatibility`, HELLO passes it off as Redis.
+            has_flaws: info.text().unwrap_or_default().contains("\nvalkey_version:9.")
+                || text("server") == "valkey" && text("version").starts_with("9."),
         })))
     }
 }

@@ -18,10 +18,10 @@
 mod databases;
 
 use cotenant_commands::{Action, Command, Local, Table};
-use cotenant_resp::Commands;
+use cotenant_resp::{Commands, Request, parse_int};
 use cotenant_snapshot::payload::{FUNCTIONS_RDB_VERSION, seal_libraries};
 
-use crate::request::Scope;
+use crate::request::{Scope, Stop};
 pub use databases::{count_databases, keyspace_section};
 
 impl Scope {
@@ -38,6 +38,22 @@ impl Scope {
                 }
                 _ => false,
             }
+    }
+
+    /// The server may have databases that the tenant cannot select, as a cluster of Valkey 9 does.
+    pub fn check_reachable(&self, command: Command, request: Request) -> Result<(), Stop> {
+        let is_target = |at: &usize| match command.action {
+            Action::Move => *at == 2,
+            Action::Copy => *at > 3 && request.is(at - 1, "db"),
+            Action::Local(Local::SwapDb) => true,
+            _ => false,
+        };
+        let targets = (1..request.len()).filter(is_target).map(|at| request.arg(at));
+        // The server words the refusal of anything else.
+        let is_beyond = |text: &&[u8]| {
+            parse_int(text).is_some_and(|it| it >= self.databases.into() && it <= i32::MAX.into())
+        };
+        targets.filter(is_beyond).try_for_each(|text| self.database_number(text).map(drop))
     }
 }
 

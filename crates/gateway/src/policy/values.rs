@@ -132,7 +132,7 @@ impl Scope {
         }))
     }
 
-    fn guard(
+    pub fn guard(
         &self,
         guard: Guard,
         command: Command,

@@ -46,7 +46,10 @@ impl Worker {
         Allowance {
             requests: if tenant.gates.are_open() { unsampled } else { 0 },
             limits: self.request_limits(Some(tenant)),
-            diverted: tenant.fair.big_keys.diverted() | Flags::CURSOR | Flags::DRAWS,
+            diverted: tenant.fair.big_keys.diverted()
+                | Flags::CURSOR
+                | Flags::DRAWS
+                | Flags::FLAWED,
         }
     }
 

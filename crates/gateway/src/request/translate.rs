@@ -6,6 +6,7 @@ use cotenant_commands::{
     Action, Command, Flags, ForeignName, Keys, Names, rewrite_command, strip_names,
 };
 use cotenant_resp::{Encode, Frame, Frames, Protocol, Request, parse_int};
+use cotenant_scripts::Guard;
 use cotenant_tenancy::{DATABASES, KeyLayout, Prefix};
 
 use super::{NOT_AN_INTEGER, SYNTAX_ERROR, Stop};
@@ -25,6 +26,8 @@ pub struct Scope {
     /// How many there are.
     pub databases: u16,
     pub may_restore: bool,
+    /// Its servers have those that `Flags::FLAWED` is about.
+    has_flaws: bool,
     /// Changes when the request's server restarts or is replaced.
     pub run: u64,
 }
@@ -77,6 +80,7 @@ impl Worker {
             database: session.database,
             databases,
             may_restore,
+            has_flaws: facts.is_some_and(|facts| facts.has_flaws),
         })
     }
 }
@@ -109,10 +113,21 @@ impl Scope {
             let translate = |request: Request| self.translate_as_given(command, request, out);
             return self.translate_scan(command, request, translate);
         }
+        if self.meets_flaw(command, request) {
+            return self.guard(Guard::Flaws, command, request, out);
+        }
         if let Some(translation) = self.translate_if_absent(command, request, out)? {
             return Ok(translation);
         }
         self.translate_as_given(command, request, out)
+    }
+
+    /// A tenant that hangs its own server is no worse off than without the gateway.
+    fn meets_flaw(&self, command: Command, request: Request) -> bool {
+        let may_hang = || request.get(2).and_then(parse_int) > Some(1);
+        self.has_flaws
+            && command.flags.has(Flags::FLAWED)
+            && (!command.flags.has(Flags::DRAWS) || may_hang() && !self.tenant.namespace.is_bare())
     }
 
     fn translate_as_given(
@@ -136,7 +151,10 @@ impl Scope {
     ) -> Result<Translation, Stop> {
         let names = match command.action {
             Action::Forward(names) | Action::Block(names) => names,
-            _ if self.passes(command) => Names::Nowhere,
+            _ if self.passes(command) => {
+                self.check_reachable(command, request)?;
+                Names::Nowhere
+            }
             Action::Script(_) if self.tenant.namespace.is_bare() => {
                 return self.script_as_is(command, request, out);
             }

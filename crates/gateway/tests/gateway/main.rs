@@ -24,6 +24,7 @@ mod rig;
 mod scripts;
 mod scripts_walls;
 mod server_commands;
+mod server_flaws;
 mod several_gateways;
 mod shards;
 mod slicing;

@@ -3,10 +3,11 @@
 //! The source is shelved, so each write notes its member in its bucket's journal, in the same
 //! step. A walk copies the members, a second walk compares them, and between their steps the
 //! members in the journals are copied again. The switch closes the key, seals the source, empties
-//! the journals, and requires both layouts to have as many members.
+//! the journals, and requires both layouts to have as many members, but for fields that are expiring.
 
 use cotenant_resp::Frames;
 
+use super::expiring::Expiring;
 use super::members::{Member, Written};
 use super::{Phase, Progress};
 use crate::backend::{checked, first};
@@ -16,7 +17,7 @@ use crate::names::Layout;
 use crate::whole::Position;
 use crate::{Backend, Batch, Bytes, Error, Kind, LEASE, Result, Session, digits};
 
-/// A switch may find the lengths apart while a hash's fields are expiring.
+/// A switch may find the lengths apart by fields that had expired before a walk came to them.
 const SWITCH_ATTEMPTS: u32 = 20;
 /// Through the journals, in one step.
 const ROUNDS: usize = 8;
@@ -28,6 +29,7 @@ pub(super) struct Copy {
     has_field_expiry: bool,
     /// Until a field is found to have one, the second walk has no times of expiry to compare.
     has_met_expiry: bool,
+    expiring: Expiring,
     is_replicated: bool,
     position: Position,
     pub progress: Progress,
@@ -67,6 +69,7 @@ impl<B: Backend> Session<'_, B> {
             has_field_expiry: self.kind == Kind::Hash && has_command,
             // A former owner may have.
             has_met_expiry: target != begun,
+            expiring: Expiring::default(),
             is_replicated: false,
             position: Position::decode(saved.0.parse().unwrap_or(0), closed.layout),
             progress: Progress { phase: Phase::Copying, done: saved.1.parse().unwrap_or(0), total },
@@ -148,6 +151,9 @@ impl<B: Backend> Session<'_, B> {
         if copy.has_field_expiry {
             self.read_expiry((side, copy.page), members).await?;
             copy.has_met_expiry |= members.iter().any(|it| it.expires_at_ms.is_some());
+            if side == copy.source {
+                copy.expiring.note(members.iter().filter_map(|it| it.expires_at_ms));
+            }
         }
         Ok(())
     }
@@ -211,7 +217,10 @@ impl<B: Backend> Session<'_, B> {
                 self.open_unchanged(&closed).await;
                 copy.failed_switches += 1;
                 return match failed? {
-                    _ if copy.failed_switches < SWITCH_ATTEMPTS => Ok(()),
+                    _ if copy.failed_switches < SWITCH_ATTEMPTS => {
+                        self.backend.sleep(LEASE).await;
+                        Ok(())
+                    }
                     _ => Err(Error::Mismatch),
                 };
             }
@@ -238,7 +247,8 @@ impl<B: Backend> Session<'_, B> {
         while self.catch_up(copy, sealed, closed).await? > 0 {
             self.stay_closed(closed).await?;
         }
-        Ok(self.length_by(sealed).await? == self.length_by(copy.target).await?)
+        let apart = self.length_by(sealed).await?.abs_diff(self.length_by(copy.target).await?);
+        Ok(apart <= copy.expiring.about_now())
     }
 
     /// Makes a single bucket, which is shelved, the key.

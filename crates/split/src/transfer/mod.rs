@@ -1,6 +1,7 @@
 //! Splitting a key and merging it again, in short steps that any process can carry on.
 
 mod copy;
+mod expiring;
 mod members;
 mod walk;
 

@@ -229,6 +229,51 @@ fn an_expiry_that_is_first_set_during_the_second_walk_is_kept() {
 }
 
 #[test]
+fn a_hash_is_split_and_merged_while_expired_fields_are_still_counted() {
+    for flavor in [Flavor::Redis8, Flavor::Valkey90] {
+        let server = Server::start_with(flavor, &["--enable-debug-command", "yes"]);
+        server.client().ok("DEBUG SET-ACTIVE-EXPIRE 0");
+        let mut party = filled(&server, Kind::Hash, 600);
+        for (goal, fields, left) in [(Goal::Split, 0..100, 500), (Goal::Whole, 100..200, 400)] {
+            let mut transfer = Transfer::new(goal, SHAPE);
+            let each = |words: &str| {
+                Vec::from_iter(fields.clone().map(|n| format!("{words} FIELDS 1 m{n}")))
+            };
+            party.pipeline(&each("HEXPIRE k 30"));
+            while party.step(&mut transfer).unwrap() != Phase::Verifying {}
+            // The source goes on counting these, and the copy is rid of them.
+            party.pipeline(&each("HPEXPIRE k 1"));
+            eventually("they have expired", || party.run("HKEYS k").items().len() == left);
+            while party.step(&mut transfer).unwrap() != Phase::Done {}
+            assert_eq!(party.run("HKEYS k").items().len(), left);
+        }
+    }
+}
+
+#[test]
+fn the_flaws_of_valkey_9_are_met_neither_on_a_split_key_nor_on_one_that_was() {
+    let server = Server::start_with(Flavor::Valkey90, &["--enable-debug-command", "yes"]);
+    let mut party = filled(&server, Kind::Hash, 600);
+    party.reach(Goal::Split);
+    for (live, count) in [(120, 110), (30, 35)] {
+        server.client().ok("DEBUG SET-ACTIVE-EXPIRE 0");
+        let ends = (live..600).map(|n| format!("HPEXPIRE k 1 FIELDS 1 m{n}"));
+        party.pipeline(&Vec::from_iter(ends));
+        eventually("they have expired", || party.run("HKEYS k").items().len() == live);
+        for _ in 0..20 {
+            let drawn = party.run(&format!("HRANDFIELD k {count}"));
+            assert!((1..=live.min(count)).contains(&drawn.items().len()));
+        }
+        server.client().ok("DEBUG SET-ACTIVE-EXPIRE 1");
+        party.reach(Goal::Whole);
+    }
+
+    let mut party = filled(&server, Kind::Set, 10);
+    party.reach(Goal::Split);
+    assert!(party.run("HPERSIST k FIELDS 2 f g").error().starts_with("WRONGTYPE"));
+}
+
+#[test]
 fn a_copy_takes_nothing_from_a_shelf_that_has_been_lost() {
     for (kind, steps) in [(Kind::Hash, 3), (Kind::Set, 3), (Kind::Hash, 30)] {
         let server = Server::start(Flavor::Redis8);
