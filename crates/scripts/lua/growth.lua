@@ -2,7 +2,10 @@
 -- `stored` gives a key's stored name. A malformed command is left for the server to refuse.
 local name, request, count, stored, most = ...
 local kind, first, step, has = string.sub(name, 1, 1), 3, 1, nil
-local function word(at) return string.lower(string.sub(request[at] or '', 1, 8)) end
+-- The server compares an option only up to a NUL byte.
+local function word(at)
+  return string.lower(string.match(string.sub(request[at] or '', 1, 8), '^%Z*'))
+end
 local key = stored(request[2])
 local lengths = { h = 'hlen', s = 'scard', z = 'zcard', g = 'zcard', x = 'xlen' }
 local room = redis.pcall(lengths[kind] or 'llen', key)

@@ -4,7 +4,7 @@
 
 use std::sync::LazyLock;
 
-use cotenant_commands::{Command, Table};
+use cotenant_commands::{Command, Flags, Table};
 use cotenant_resp::{Encode, Protocol, Request};
 
 use crate::Rejected;
@@ -61,7 +61,10 @@ impl Guard {
         let mut keys = Vec::new();
         command.keys.for_each(stored, |at| keys.push(stored.arg(at)));
         out.array(5 + keys.len() + stored.len());
-        ["EVAL", script, &keys.len().to_string()].iter().for_each(|word| out.bulk(word));
+        // EVAL waits while writes are paused. The other guards also run on Redis 6.2.
+        let is_read = matches!(self, Self::Flaws) && command.flags.has(Flags::READONLY);
+        let eval = if is_read { "EVAL_RO" } else { "EVAL" };
+        [eval, script, &keys.len().to_string()].iter().for_each(|word| out.bulk(word));
         keys.iter().for_each(|key| out.bulk(key));
         [&version.to_string(), &limit.to_string(), command.name].iter().for_each(|it| out.bulk(it));
         stored.args_from(1).for_each(|argument| out.bulk(argument));

@@ -12,6 +12,8 @@ use crate::{Backend, Bytes, Call, Error, Kind, Result, Session, digits, encoded}
 
 /// So that no bucket is asked for more than it can give in a few milliseconds.
 const MOST_DRAWN: usize = 100_000;
+/// After so many that found nothing, the lengths are mostly of fields that have expired.
+const DRAWS: usize = 8;
 
 impl<B: Backend> Session<'_, B> {
     /// Fewer if members are being removed. `None` if there are none.
@@ -55,6 +57,19 @@ impl<B: Backend> Session<'_, B> {
         Ok(Some(all))
     }
 
+    async fn choose(&mut self, count: usize, may_repeat: bool) -> Result<Vec<Pair>> {
+        for _ in 0..if count > MOST_DRAWN { 0 } else { DRAWS } {
+            match self.draw(count, may_repeat).await? {
+                Some(drawn) if drawn.is_empty() && count > 0 => {}
+                drawn => return Ok(drawn.unwrap_or_default()),
+            }
+        }
+        let mut members = self.all_members().await?;
+        members.shuffle(&mut rand::rng());
+        members.truncate(count);
+        Ok(members)
+    }
+
     pub(crate) async fn read_random(&mut self, call: &Call) -> Result<Bytes> {
         let has_count = call.args().len() > 2;
         if has_count {
@@ -62,20 +77,10 @@ impl<B: Backend> Session<'_, B> {
         }
         let count = if has_count { call.int(2)? } else { 1 };
         let wanted = count.unsigned_abs() as usize;
-        let mut members = Vec::new();
         if wanted > MOST_DRAWN && count < 0 {
             return Err(Error::Unsupported(format!("A count below -{MOST_DRAWN}")));
-        } else if wanted > MOST_DRAWN {
-            members = self.all_members().await?;
-            members.shuffle(&mut rand::rng());
-            members.truncate(wanted);
         }
-        while members.is_empty()
-            && wanted > 0
-            && let Some(drawn) = self.draw(wanted.min(MOST_DRAWN), count < 0).await?
-        {
-            members = drawn;
-        }
+        let members = self.choose(wanted, count < 0).await?;
         Ok(match call.args().len() {
             2 => {
                 encoded(|out| out.bulk_or_null(call.protocol, members.first().map(|it| &it.0[..])))

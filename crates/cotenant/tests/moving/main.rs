@@ -4,6 +4,7 @@ mod connections;
 mod faults;
 mod files;
 mod hazards;
+mod mirror;
 #[allow(dead_code)]
 #[path = "../clients/runtimes.rs"]
 mod runtimes;

@@ -44,7 +44,7 @@ impl Scope {
     pub fn check_reachable(&self, command: Command, request: Request) -> Result<(), Stop> {
         let is_target = |at: &usize| match command.action {
             Action::Move => *at == 2,
-            Action::Copy => *at > 3 && request.is(at - 1, "db"),
+            Action::Copy => *at > 3,
             Action::Local(Local::SwapDb) => true,
             _ => false,
         };

@@ -16,8 +16,8 @@ use crate::state::Gate;
 use crate::tenant::Tenant;
 
 /// Reads of one key whose reply depends on its content alone, and each one's items per element
-/// if their order is the server's own.
-const READS: [(&str, usize); 27] = [
+/// if their order is the server's own. HLEN also counts expired fields that are not yet removed.
+const READS: [(&str, usize); 26] = [
     ("bitcount", 0),
     ("get", 0),
     ("getbit", 0),
@@ -26,7 +26,6 @@ const READS: [(&str, usize); 27] = [
     ("hget", 0),
     ("hgetall", 2),
     ("hkeys", 1),
-    ("hlen", 0),
     ("hmget", 0),
     ("hvals", 1),
     ("lindex", 0),

@@ -78,6 +78,7 @@ impl Worker {
         });
         let is_free = client.session.watch == Watch::None && client.session.tracking.is_none();
         if !(are_chosen && is_free && reads_alike_everywhere(command))
+            || scope.meets_flaw(command, request)
             || tenant.is_for_cache(&client.session, &command, request)
         {
             return false;

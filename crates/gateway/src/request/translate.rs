@@ -123,7 +123,7 @@ impl Scope {
     }
 
     /// A tenant that hangs its own server is no worse off than without the gateway.
-    fn meets_flaw(&self, command: Command, request: Request) -> bool {
+    pub(super) fn meets_flaw(&self, command: Command, request: Request) -> bool {
         let may_hang = || request.get(2).and_then(parse_int) > Some(1);
         self.has_flaws
             && command.flags.has(Flags::FLAWED)

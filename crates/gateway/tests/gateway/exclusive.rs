@@ -228,7 +228,7 @@ fn no_key_is_put_into_a_database_that_cannot_be_selected() {
     let rig = exclusive(Cluster::start(Flavor::Valkey9, 2, &["--cluster-databases", "16"]), "");
     let mut client = rig.login("a");
     client.ok("SET k v");
-    for line in ["SELECT 4", "MOVE k 4", "COPY k {k}2 REPLACE DB 4"] {
+    for line in ["SELECT 4", "MOVE k 4", "COPY k {k}2 REPLACE DB 4", "COPY k {k}2 DB\0 4"] {
         assert_eq!(client.run(line).error(), "ERR DB index is out of range");
     }
     assert_eq!(client.run("COPY k {k}2 DB 0"), Value::Int(1));

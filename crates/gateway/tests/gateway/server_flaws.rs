@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use cotenant_testkit::{Client, Flavor, Server, Value, eventually};
 
 use crate::exclusive::exclusive;
-use crate::rig::Rig;
+use crate::rig::{Rig, calls};
 
 /// The replies to a command by itself, in a transaction, and in two kinds of script.
 fn in_every_way(client: &mut Client, line: &str) -> Vec<Value> {
@@ -63,4 +63,19 @@ fn drawing_more_fields_than_are_alive_does_not_hang_the_server() {
         assert_eq!(Vec::from_iter(pairs.items().iter().map(|it| it.items().len())), [2; 5]);
         assert_eq!(client.run("HRANDFIELD absent 3").items(), []);
     }
+}
+
+#[test]
+fn a_draw_that_could_hang_a_replica_is_not_sent_there_and_needs_no_writes() {
+    let reader = "[tenants.r]\npassword = 'secret-r'\nreplica_reads = true";
+    let rig = Rig::with(Flavor::Valkey9, reader);
+    let (replica, mut client) = (rig.server.start_replica(&[]), rig.login("r"));
+    client.run("HSET h a 1 b 2 c 3");
+    eventually("the replica answers", || {
+        client.run("HGET h a") == Value::bulk("1") && calls(&replica, "hget") > 0
+    });
+    rig.server.client().ok("CLIENT PAUSE 60000 WRITE");
+    assert_eq!(client.run("HRANDFIELD h 2").items().len(), 2);
+    rig.server.client().ok("CLIENT UNPAUSE");
+    assert_eq!(calls(&replica, "hrandfield"), 0);
 }

@@ -78,6 +78,9 @@ fn a_write_whose_condition_on_the_key_fails_is_not_refused() {
         |client: &mut Client, option| client.run(&format!("HSETEX h {option} FIELDS 2 a 1 b 2"));
     assert_eq!(two(&mut client, "XX"), Value::Int(0));
     assert!(two(&mut client, "NX").error().contains("max_collection"));
+    for line in ["HSETEX h FIELDS\0 2 xx 1 b 2", "ZADD z CH\0 1 a 1 b"] {
+        assert!(client.run(line).error().contains("max_collection"));
+    }
     client.run("HSET h c 3");
     assert_eq!(two(&mut client, "NX"), Value::Int(0));
     assert!(two(&mut client, "XX").error().contains("max_collection"));

@@ -268,6 +268,12 @@ fn the_flaws_of_valkey_9_are_met_neither_on_a_split_key_nor_on_one_that_was() {
         party.reach(Goal::Whole);
     }
 
+    server.client().ok("DEBUG SET-ACTIVE-EXPIRE 0");
+    party.prepare();
+    party.reach(Goal::Split);
+    party.pipeline(&Vec::from_iter((0..30).map(|n| format!("HPEXPIRE k 1 FIELDS 1 m{n}"))));
+    eventually("no field is left to draw", || party.run("HRANDFIELD k").is_null());
+
     let mut party = filled(&server, Kind::Set, 10);
     party.reach(Goal::Split);
     assert!(party.run("HPERSIST k FIELDS 2 f g").error().starts_with("WRONGTYPE"));
