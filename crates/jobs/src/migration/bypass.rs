@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::continuity::Continuity;
 use super::mover::Mover;
 use super::{Gateways, Phase};
 use crate::compare::{Verdict, compare};
@@ -84,8 +83,7 @@ impl<H: Gateways> Mover<'_, H> {
         }
         if let Some((_, name)) = guilty.first() {
             // A cluster moves a slot by writing its keys, and then this fails.
-            let now = Continuity::read(&mut self.source, &mut self.target).await?;
-            now.require_same_source(&self.verified)?;
+            self.require_same_source().await?;
             let key = self.source.show(name);
             self.bypass.has_found_key = true;
             self.bypass.unreported.push(format!("a write to the key {key} bypassed the gateway"));

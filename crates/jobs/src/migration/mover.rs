@@ -187,6 +187,9 @@ impl<'a, H: Gateways> Mover<'a, H> {
             (log.is_continuous, self.watch.had_unseen_scripts) = (true, false);
         }
 
+        if !observed.differences.is_empty() {
+            self.require_same_source().await?;
+        }
         let progress = &mut self.job.progress;
         progress.backlog_keys = self.watch.backlog.keys.len() as u64;
         progress.mirrored_reads += observed.mirrored_reads;
@@ -212,6 +215,13 @@ impl<'a, H: Gateways> Mover<'a, H> {
             self.save().await?;
         }
         Ok(())
+    }
+
+    /// Before anything is concluded from the feed, which does not follow a slot or a failover.
+    pub async fn require_same_source(&mut self) -> Result<(), Error> {
+        Continuity::read(&mut self.source, &mut self.target)
+            .await?
+            .require_same_source(&self.verified)
     }
 
     pub fn stored(&self) -> Option<Move> {

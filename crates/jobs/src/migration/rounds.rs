@@ -134,6 +134,7 @@ impl<H: Gateways> Mover<'_, H> {
         self.job.progress.repaired_keys += suspects.values().filter(|it| **it == 1).count() as u64;
         if let Some(((_, name), _)) = suspects.iter().find(|(_, strikes)| **strikes >= MOST_STRIKES)
         {
+            self.require_same_source().await?;
             let name = self.source.show(name);
             return Err(Error::Failed(format!(
                 "the target does not keep the key {name} as it is written"

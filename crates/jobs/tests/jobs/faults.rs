@@ -388,9 +388,41 @@ fn a_node_that_has_given_the_slot_away_is_not_taken_for_an_empty_source() {
 }
 
 #[test]
+fn a_script_on_a_slot_that_has_just_moved_is_not_blamed_on_the_target() {
+    // Each run sets one of two keys and deletes the other, so both differ in every round.
+    const SWAP: &str = "EVAL (function(n)redis.call('set',KEYS[n%2+1],n)\
+        redis.call('del',KEYS[2-n%2])end)(redis.call('incr',KEYS[3])) 3 a b n";
+    let (cluster, server) =
+        (Arc::new(Cluster::start(Flavor::Valkey9, 2, &[])), Server::start(Flavor::Redis8));
+    let (host, slot) = (Host::new(), cluster.slot_of(TENANT));
+    let (source, target) =
+        (host.add("a", &*cluster, "shared"), host.add("b", &server, "exclusive"));
+    host.pipeline(&["SET other 0"]);
+    let (job, mut due, mut copy) = (host.clone(), Arc::downgrade(&cluster), server.client());
+    copy.ok("CLIENT SETNAME cotenant-test");
+    // It is asked between the copy and its verification. No feed listens on the other node.
+    *host.0.is_given_away.lock().unwrap() = Box::new(move |_| {
+        if due.strong_count() > 0
+            && copy.run("DBSIZE").int() > 0
+            && let Some(cluster) = take(&mut due).upgrade()
+        {
+            cluster.move_atomically(slot, slot, 1 - cluster.owner(slot));
+            copy.ok("MSET a stale b stale");
+            *job.0.in_each_journal.lock().unwrap() = Some(SWAP);
+        }
+        false
+    });
+    host.start(&target, &options());
+    host.comes_to(Phase::Done);
+    let [ours, theirs] = [&target, &source].map(|place| host.direct(place).run("MGET a b n"));
+    assert!(ours == theirs && !ours.items()[2].is_null(), "{ours:?}, {theirs:?}");
+}
+
+#[test]
 fn the_record_names_the_servers_that_the_copy_is_on() {
     let ([source, target], host) = ([Flavor::Redis8; 2].map(Server::start), Host::new());
-    let (_, place) = (host.add("a", &source, "shared"), host.add("b", &target, "shared"));
+    let (_, place) = (host.add("a", &source, "shared"), host.add("b", &target, "exclusive"));
+    let first = target.client().info("run_id").unwrap();
     let (target, job, mut is_due) = (Arc::new(Mutex::new(target)), host.clone(), true);
     let replaced = target.clone();
     // It is asked between the first look at the servers and the start of the copy.
@@ -404,6 +436,7 @@ fn the_record_names_the_servers_that_the_copy_is_on() {
     let run_ids = host.comes_to(Phase::Done).to_servers.run_ids;
     *host.0.is_given_away.lock().unwrap() = Box::new(|_| false);
     assert_eq!(run_ids, [target.lock().unwrap().client().info("run_id").unwrap()]);
+    assert_ne!(run_ids, [first]);
 }
 
 #[test]
