@@ -84,6 +84,7 @@ impl Worker {
     pub fn account(&mut self, id: ClientId, tally: Tally) {
         let client = &mut self.clients[id];
         client.own_writes.note_requests();
+        self.batching.note_run(tally.requests);
         if let Some(tenant) = &client.session.tenant {
             tenant.hot.countdown.count(tally.requests);
             if !tenant.policy.borrow().rules.policy.near_cache.patterns.is_empty() {
