@@ -17,7 +17,10 @@ const STORM_HANDSHAKES: usize = 1000;
 pub fn compare_sides() {
     let authority = Authority::new();
     let own = authority.issue("DNS:localhost");
-    let (server, port) = authority.server(Flavor::Redis8, &own, &["--tls-auth-clients", "no"]);
+    let flags = ["--tls-auth-clients", "no", "--enable-debug-command", "yes"];
+    let (server, port) = authority.server(Flavor::Redis8, &own, &flags);
+    // With it, Redis 8.8 now and then closes a TLS connection amid large replies. See docs/tls.md.
+    server.client().ok("DEBUG REPLY-COPY-AVOIDANCE 0");
     let plain = format!("[pools.main]\nurl = '{}'\n", server.url());
     let secure = format!(
         "[pools.main]\nurl = 'rediss://localhost:{port}'\ntls_ca_file = {:?}\n",
